@@ -1,0 +1,48 @@
+/* Asynchronous copies, and the fences that keep a block from being reused under them. */
+#ifndef PINALLOC_COPY_H
+#define PINALLOC_COPY_H
+
+#include <pinalloc/status.h>
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A cudaStream_t, with no cast. NULL is CUDA's legacy stream, however the caller was compiled:
+ * pass cudaStreamPerThread to mean that one. The `host` backend ignores streams. */
+typedef struct CUstream_st *pin_stream;
+
+/* Queues a copy from any part of a live block and fences the block. The block may be freed at once,
+ * but its bytes must not change until pin_wait() or the stream says that the copy has finished.
+ * Zero bytes are fine.
+ * PIN_ERR_UNKNOWN_POINTER: `host` is in no live block. PIN_ERR_INVALID: the range runs off the
+ * block, or `device` is not device memory of that size. PIN_ERR_DEVICE: CUDA failed. */
+PIN_API pin_status pin_copy_to_device(void *device, const void *host, size_t bytes,
+                                      pin_stream stream);
+
+/* The other direction, with the same rules. Read the bytes after pin_wait(). */
+PIN_API pin_status pin_copy_to_host(void *host, const void *device, size_t bytes,
+                                    pin_stream stream);
+
+/* Keeps the block from being reused until the work now queued on `stream` has finished. Call it
+ * after your own copy or kernel launch. The stream may be destroyed afterwards. Does not wait.
+ * PIN_ERR_UNKNOWN_POINTER: no live block there. After any other failure the block stays usable, but
+ * once freed it is never handed out again. */
+PIN_API pin_status pin_fence(const void *inside_block, pin_stream stream);
+
+/* pin_fence(), then pin_free(), and fails as they do; the block is then still the caller's. NULL is
+ * fine. */
+PIN_API pin_status pin_free_after(void *block, pin_stream stream);
+
+/* Waits for the fences that the live block has so far. A timeout of 0 polls and -1 has no end.
+ * PIN_ERR_TIMEOUT: some are unfinished. PIN_ERR_BUSY: a graph uses the block.
+ * PIN_ERR_DEVICE: one can never finish. PIN_ERR_UNKNOWN_POINTER: no live block there. */
+PIN_API pin_status pin_wait(const void *inside_block, int timeout_ms);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,167 @@
+/* Nested batches: ragged tensors packed into one block, with the tables that describe them. */
+#ifndef PINALLOC_NESTED_H
+#define PINALLOC_NESTED_H
+
+#include <pinalloc/copy.h>
+#include <pinalloc/pool.h>
+#include <pinalloc/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PIN_MAX_NDIM 8
+
+/* Elements are moved, never converted: the type gives their size and tells readers what they are.
+ */
+typedef enum pin_dtype {
+    PIN_BOOL = 1,
+    PIN_INT8 = 2,
+    PIN_UINT8 = 3,
+    PIN_INT16 = 4,
+    PIN_UINT16 = 5,
+    PIN_INT32 = 6,
+    PIN_UINT32 = 7,
+    PIN_INT64 = 8,
+    PIN_UINT64 = 9,
+    PIN_FLOAT8_E4M3 = 10,
+    PIN_FLOAT8_E5M2 = 11,
+    PIN_FLOAT16 = 12,
+    PIN_BFLOAT16 = 13,
+    PIN_FLOAT32 = 14,
+    PIN_FLOAT64 = 15,
+    PIN_COMPLEX32 = 16, /* two float16 */
+    PIN_COMPLEX64 = 17, /* two float32 */
+    PIN_COMPLEX128 = 18 /* two float64 */
+} pin_dtype;
+
+typedef enum pin_layout {
+    /* Items end to end, differing only in their first dimension. Offsets count rows. */
+    PIN_JAGGED = 0,
+    /* Items end to end, any dimension differing. Offsets count elements; sizes hold the shapes. */
+    PIN_STRIDED = 1,
+    /* One dense array of the largest shape, filled with a pad value. Sizes hold the shapes. */
+    PIN_PADDED = 2
+} pin_layout;
+
+/* One item in host memory. This struct never grows. */
+typedef struct pin_tensor {
+    const void *data;       /* the element at index (0, ..., 0); may be NULL if there is none */
+    const int64_t *shape;   /* the field's ndim entries */
+    const int64_t *strides; /* in bytes, of any sign or zero; NULL for C order */
+} pin_tensor;
+
+/* Items of one type and rank, such as a batch's tokens or its labels. */
+typedef struct pin_field {
+    size_t struct_size;
+    int32_t dtype; /* a pin_dtype */
+    int32_t ndim;  /* 0 to PIN_MAX_NDIM; with 0 an item is one scalar and needs no shape */
+    const pin_tensor *items;
+    size_t count;
+    int32_t layout;        /* a pin_layout */
+    int32_t offsets_dtype; /* PIN_INT64 or PIN_INT32 */
+    const void *pad_value; /* one element, for PIN_PADDED; NULL for zero */
+} pin_field;
+
+#define PIN_FIELD_INIT                                                                             \
+    { sizeof(pin_field), 0, 0, NULL, 0, PIN_JAGGED, PIN_INT64, NULL }
+
+/* One field of a packed batch. */
+typedef struct pin_view {
+    size_t struct_size;
+    void *values;
+    size_t values_bytes;
+    void *offsets;  /* count + 1 entries of offsets_dtype; NULL for PIN_PADDED */
+    int64_t *sizes; /* count x ndim; NULL for PIN_JAGGED */
+    size_t count;
+    int64_t max_rows; /* the largest first dimension; a scalar counts as one row */
+    int32_t dtype;
+    int32_t offsets_dtype;
+    int32_t ndim; /* of an item */
+    int32_t layout;
+    int32_t element_bytes;
+    /* The values as one dense C-order array. Jagged: (all rows, the other dimensions...).
+     * Strided: (all elements). Padded: (count, the largest of each dimension...). */
+    int32_t values_ndim;
+    int64_t values_shape[PIN_MAX_NDIM + 1];
+} pin_view;
+
+#define PIN_VIEW_INIT                                                                              \
+    {                                                                                              \
+        sizeof(pin_view), NULL, 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, {                           \
+            0                                                                                      \
+        }                                                                                          \
+    }
+
+/* One item of a packed batch. */
+typedef struct pin_item {
+    size_t struct_size;
+    void *data;
+    int32_t dtype;
+    int32_t ndim;
+    int64_t shape[PIN_MAX_NDIM];
+    int64_t strides[PIN_MAX_NDIM]; /* in bytes; C order except in a padded field */
+} pin_item;
+
+#define PIN_ITEM_INIT                                                                              \
+    {                                                                                              \
+        sizeof(pin_item), NULL, 0, 0, {0}, {                                                       \
+            0                                                                                      \
+        }                                                                                          \
+    }
+
+typedef struct pin_batch pin_batch;
+
+/* Packs the fields into one block of `pool`. The caller ends the batch with pin_batch_free(), and
+ * may reuse the items on return. Blocks while it packs, and as pin_alloc() does.
+ * All input is checked before a byte moves, and the message names the field and the item.
+ * PIN_ERR_INVALID: a null pointer, an unknown type or layout, a negative or mismatched shape.
+ * PIN_ERR_OVERFLOW: a size past 2^63 - 1, or int32 offsets past 2^31 - 1. */
+PIN_API pin_status pin_nested(pin_pool *pool, const pin_field *fields, size_t field_count,
+                              pin_batch **out);
+
+/* The bytes that the batch would take, here and on the device. Reads shapes only, so the items'
+ * data may be NULL; needs no pool. Fails as pin_nested() does. */
+PIN_API pin_status pin_nested_size(const pin_field *fields, size_t field_count, size_t *bytes);
+
+/* As pin_nested(), but writes only the tables and the padding, so the items' data may be NULL. The
+ * caller writes the values in place, through pin_batch_item() or pin_batch_view(). */
+PIN_API pin_status pin_nested_reserve(pin_pool *pool, const pin_field *fields, size_t field_count,
+                                      pin_batch **out);
+
+/* As pin_nested(), and copies the batch to `device` on `stream` while it packs. Returns when the
+ * last piece is queued; the items may be reused and the batch freed at once.
+ * PIN_ERR_INVALID also if `capacity` is less than the batch's size; the device is then untouched.
+ * Otherwise fails as pin_nested() and pin_copy_to_device() do. */
+PIN_API pin_status pin_nested_to_device(pin_pool *pool, const pin_field *fields, size_t field_count,
+                                        void *device, size_t capacity, pin_stream stream,
+                                        pin_batch **out);
+
+/* The batch's block, its size and its number of fields; NULL or 0 for a null batch. The block holds
+ * no pointers, so one copy moves it anywhere. It stays the batch's. */
+PIN_API void *pin_batch_data(const pin_batch *batch);
+PIN_API size_t pin_batch_bytes(const pin_batch *batch);
+PIN_API size_t pin_batch_field_count(const pin_batch *batch);
+
+/* Fills `out` (PIN_VIEW_INIT) with pointers into the copy of the batch at `base`, which is not read
+ * and may be on the device; NULL means the pinned block. They last as long as that copy does.
+ * PIN_ERR_INVALID: no such field. */
+PIN_API pin_status pin_batch_view(const pin_batch *batch, size_t field, void *base, pin_view *out);
+
+/* Fills `out` (PIN_ITEM_INIT) with one item's place in the pinned block.
+ * PIN_ERR_INVALID: no such field or item, or the block's tables have been overwritten. */
+PIN_API pin_status pin_batch_item(const pin_batch *batch, size_t field, size_t index,
+                                  pin_item *out);
+
+/* Ends the batch and frees its block. Safe while copies are in flight; NULL is fine. Never waits.
+ */
+PIN_API void pin_batch_free(pin_batch *batch);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

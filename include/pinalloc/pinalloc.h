@@ -1,0 +1,19 @@
+/* libpinalloc: page-locked host memory, and ragged batches on their way to the GPU.
+ *
+ * Rules for every function:
+ * - It may be called from any thread.
+ * - One that fails returns a pin_status, sets the message of pin_last_error(), leaves its output
+ *   pointers null and the pool usable. The library never prints, exits or aborts.
+ * - A null pool is the process's default pool, made on first use.
+ * - A struct that begins with struct_size must be set up with its _INIT macro, so that it can grow
+ *   in later releases. */
+#ifndef PINALLOC_PINALLOC_H
+#define PINALLOC_PINALLOC_H
+
+#include <pinalloc/block.h>
+#include <pinalloc/copy.h>
+#include <pinalloc/nested.h>
+#include <pinalloc/pool.h>
+#include <pinalloc/status.h>
+
+#endif

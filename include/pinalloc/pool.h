@@ -1,0 +1,74 @@
+/* Pools: caches of page-locked memory, each with its own options, limit and worker threads. */
+#ifndef PINALLOC_POOL_H
+#define PINALLOC_POOL_H
+
+#include <pinalloc/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct pin_pool pin_pool;
+
+/* Whenever no other thread is inside the library,
+ *     pinned_bytes = live_bytes + pending_bytes + cached_bytes + adopted_bytes. */
+typedef struct pin_stats {
+    size_t struct_size;
+    uint64_t pinned_bytes;      /* everything the pool holds */
+    uint64_t live_bytes;        /* allocated and not freed, rounding included */
+    uint64_t pending_bytes;     /* freed, but a copy or a graph may still touch them */
+    uint64_t cached_bytes;      /* ready to be handed out */
+    uint64_t adopted_bytes;     /* the caller's own memory, pinned in place */
+    uint64_t graph_bytes;       /* the part of pending_bytes that graphs hold */
+    uint64_t requested_bytes;   /* what callers asked for, of the live blocks */
+    uint64_t pageable_bytes;    /* the part of pinned_bytes that is not really locked */
+    uint64_t peak_pinned_bytes; /* the most that pinned_bytes has been */
+    uint64_t limit_bytes;       /* the pool does not grow past this */
+    uint64_t pin_calls;         /* segments pinned so far */
+    uint64_t unpin_calls;       /* segments released so far */
+} pin_stats;
+
+#define PIN_STATS_INIT                                                                             \
+    { sizeof(pin_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+
+/* A capacity that is enough for pin_pool_options(). */
+#define PIN_OPTIONS_CAPACITY 1024
+
+/* Makes a pool, which the caller ends with pin_pool_destroy(). `options` is text such as
+ * "limit=8GiB,threads=4", or NULL; it overrides the environment variable PINALLOC_CONF.
+ * May block while CUDA starts.
+ * PIN_ERR_INVALID: an unknown or malformed option. PIN_ERR_UNSUPPORTED: backend=cuda with no GPU.
+ * PIN_ERR_DEVICE: a GPU is present but fails. */
+PIN_API pin_status pin_pool_create(const char *options, pin_pool **out);
+
+/* Changes the options named in the text: all of them or, on failure, none. Lowering the limit
+ * releases cached memory, which blocks as pin_pool_trim() does; live blocks are left alone.
+ * PIN_ERR_INVALID: a bad option, or a new value for one that is fixed at creation. */
+PIN_API pin_status pin_pool_configure(pin_pool *pool, const char *options);
+
+/* Writes every current option as text that pin_pool_configure() accepts, to restore them later.
+ * PIN_ERR_INVALID: the text and its terminator need more than `capacity` bytes. */
+PIN_API pin_status pin_pool_options(pin_pool *pool, char *text, size_t capacity);
+
+/* Empties every thread's cache, then releases wholly unused segments until at most `keep_bytes`
+ * stay cached or none is left. Does not wait for pending blocks, but the driver makes each release
+ * wait for running kernels. */
+PIN_API pin_status pin_pool_trim(pin_pool *pool, size_t keep_bytes);
+
+/* Fills `out` (PIN_STATS_INIT), after collecting the copies that have finished. Does not wait. */
+PIN_API pin_status pin_pool_stats(pin_pool *pool, pin_stats *out);
+
+/* Waits for pending blocks, then releases the pool's memory and threads. No other thread may be
+ * allocating from it.
+ * PIN_ERR_BUSY: a block is live or in a graph. PIN_ERR_INVALID: the default pool, which lasts as
+ * long as the process, or one that is already destroyed. */
+PIN_API pin_status pin_pool_destroy(pin_pool *pool);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
