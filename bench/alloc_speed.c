@@ -1,0 +1,303 @@
+/* The time that an allocation takes: warm, with a copy, and when it has to pin. */
+#include "alloc.h"
+
+#include "machine.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    MAX_THREADS = 16,
+    WARM_ROUNDS = 7,
+    MAX_PAIRS_PER_CLOCK_READ = 4096,
+    COPY_ROUNDS = 31,
+    COPIES_PER_ROUND = 512,
+    PIN_ROUNDS = 3
+};
+
+#define SMALL_COPY_BYTES (4 * KIB)
+
+/* Threads run for a fixed time, not a fixed count, so that they contend from start to end. */
+typedef struct race {
+    const device *target;
+    const allocator *contender;
+    void *state;
+    size_t bytes;
+    double seconds;
+    atomic_size_t ready;
+    atomic_bool started;
+} race;
+
+typedef struct racer {
+    race *shared;
+    pthread_t thread;
+    size_t pairs; /* 0 after a failure */
+    double seconds;
+} racer;
+
+static void *run_racer(void *argument) {
+    racer *self = argument;
+    race *shared = self->shared;
+    bool ok =
+        shared->target->enter_thread() && shared->contender->cycle(shared->state, shared->bytes, 4);
+    atomic_fetch_add(&shared->ready, 1);
+    while (!atomic_load(&shared->started)) {
+        sched_yield();
+    }
+    size_t pairs = 0;
+    double elapsed = 0;
+    double start = seconds_now();
+    while (ok && elapsed < shared->seconds) {
+        size_t count = clamped(pairs / 8, 1, MAX_PAIRS_PER_CLOCK_READ);
+        ok = shared->contender->cycle(shared->state, shared->bytes, count);
+        pairs += count;
+        elapsed = seconds_now() - start;
+    }
+    self->pairs = ok ? pairs : 0;
+    self->seconds = elapsed;
+    return NULL;
+}
+
+/* The mean time of one pair as a thread sees it. */
+static bool run_race(race *shared, size_t threads, double *nanoseconds) {
+    racer racers[MAX_THREADS];
+    atomic_store(&shared->ready, 0);
+    atomic_store(&shared->started, false);
+    size_t running = 0;
+    for (; running < threads; running++) {
+        racers[running] = (racer){.shared = shared};
+        int error = pthread_create(&racers[running].thread, NULL, run_racer, &racers[running]);
+        if (error) {
+            report_error("cannot start a thread: %s", strerror(error));
+            break;
+        }
+    }
+    while (atomic_load(&shared->ready) < running) {
+        sched_yield();
+    }
+    atomic_store(&shared->started, true);
+    bool ok = running == threads;
+    double seconds = 0;
+    double pairs = 0;
+    for (size_t i = 0; i < running; i++) {
+        pthread_join(racers[i].thread, NULL);
+        ok = ok && racers[i].pairs > 0;
+        seconds += racers[i].seconds;
+        pairs += (double)racers[i].pairs;
+    }
+    *nanoseconds = ok ? seconds / pairs * 1e9 : 0;
+    return ok;
+}
+
+static figure measure_warm(const bench *run, const allocator *contender, size_t bytes,
+                           size_t threads) {
+    bool quick = run->options->quick;
+    race shared = {.target = run->device,
+                   .contender = contender,
+                   .bytes = bytes,
+                   .seconds = quick ? 0.0005 : 0.01};
+    if (!contender || !contender->open(run, &shared.state)) {
+        return (figure){0};
+    }
+    double samples[WARM_ROUNDS];
+    size_t rounds = quick ? 1 : WARM_ROUNDS;
+    bool ok = true;
+    for (size_t i = 0; ok && i < rounds; i++) {
+        ok = run_race(&shared, threads, &samples[i]);
+    }
+    contender->close(shared.state);
+    return figure_of_samples(samples, ok ? rounds : 0);
+}
+
+void alloc_report_warm(const bench *run, size_t bytes) {
+    const column columns[] = {{"pinalloc_ns", "pinalloc ns"},
+                              {"against_one_thread", "x 1 thread"},
+                              {run->device->is_gpu ? "host_alloc_ns" : NULL, "cudaHostAlloc ns"},
+                              {"host_pool_ns", "CUDA pool ns"},
+                              {NULL, NULL}};
+    char key[32];
+    snprintf(key, sizeof key, "alloc.warm.%zu", bytes);
+    report_table(key, columns, "alloc: warm allocate + free of %s, as each thread sees it",
+                 format_size(bytes).text);
+    size_t cores = machine_cores();
+    figure one_thread = {0};
+    for (size_t threads = 1; threads <= MAX_THREADS; threads *= 2) {
+        char label[32];
+        snprintf(label, sizeof label, "%zu thread%s", threads, threads > 1 ? "s" : "");
+        report_progress("alloc: warm, %s", label);
+        figure times[ALLOCATORS];
+        for (size_t i = 0; i < ALLOCATORS; i++) {
+            times[i] = measure_warm(run, alloc_contender(run, i), bytes, threads);
+        }
+        figure slowdown = figure_ratio(times[OURS], one_thread);
+        if (threads == 1) {
+            one_thread = times[OURS];
+        } else if (threads == MAX_THREADS && cores >= threads) {
+            slowdown = figure_at_most(slowdown, 2);
+        }
+        report_row(label, (figure[]){times[OURS], slowdown, times[HOST_ALLOC], times[HOST_POOL]});
+    }
+    if (cores < MAX_THREADS) {
+        report_note("threads share %zu cores here, so the %d-thread target is not judged", cores,
+                    MAX_THREADS);
+    }
+}
+
+typedef struct small_copies {
+    const bench *run;
+    pin_pool *pool;
+    char *ready; /* pinned; one source for each bare copy of a round */
+    char *device_memory;
+    uint64_t next_stamp;
+} small_copies;
+
+static bool copy_through_pool(const small_copies *job, size_t offset, uint64_t stamp,
+                              pin_stream stream) {
+    void *block = NULL;
+    if (!PIN_CALL_OK(pin_alloc(job->pool, SMALL_COPY_BYTES, &block))) {
+        return false;
+    }
+    memcpy(block, &stamp, sizeof stamp);
+    bool ok = PIN_CALL_OK(
+        pin_copy_to_device(job->device_memory + offset, block, SMALL_COPY_BYTES, stream));
+    return PIN_CALL_OK(pin_free(block)) && ok;
+}
+
+/* Every copy carries its own stamp, which a block reused too early would overwrite. */
+static bool time_small_copies(small_copies *job, bool through_pool, double *queued_us,
+                              double *finished_us) {
+    const device *target = job->run->device;
+    pin_stream stream = target->stream();
+    uint64_t first_stamp = job->next_stamp;
+    bool ok = true;
+    double start = seconds_now();
+    for (size_t i = 0; ok && i < COPIES_PER_ROUND; i++) {
+        size_t offset = i * SMALL_COPY_BYTES;
+        uint64_t stamp = job->next_stamp++;
+        if (through_pool) {
+            ok = copy_through_pool(job, offset, stamp, stream);
+        } else {
+            memcpy(job->ready + offset, &stamp, sizeof stamp);
+            ok = target->upload(job->device_memory + offset, job->ready + offset, SMALL_COPY_BYTES);
+        }
+    }
+    *queued_us = (seconds_now() - start) / COPIES_PER_ROUND * 1e6;
+    ok = target->wait() && ok;
+    *finished_us = (seconds_now() - start) / COPIES_PER_ROUND * 1e6;
+    return ok && alloc_stamps_arrived(job->run, "4 KiB copies", job->device_memory,
+                                      SMALL_COPY_BYTES, first_stamp, COPIES_PER_ROUND);
+}
+
+static void report_small_copy_row(const char *label, double *ours, double *bare, size_t rounds) {
+    figure with_pool = figure_of_samples(ours, rounds);
+    figure without = figure_of_samples(bare, rounds);
+    report_row(label, (figure[]){with_pool, without,
+                                 figure_at_most(figure_ratio(with_pool, without), 1.5)});
+}
+
+void alloc_report_small_copies(const bench *run) {
+    const column columns[] = {{"pinalloc_us", "pinalloc us"},
+                              {"bare_us", "bare copy us"},
+                              {run->device->is_gpu ? "ratio" : NULL, "ratio"},
+                              {NULL, NULL}};
+    report_table("alloc.copy", columns,
+                 "alloc: allocate, copy 4 KiB and free, against the bare copy, %d in a row",
+                 COPIES_PER_ROUND);
+    report_progress("alloc: small copies");
+    size_t bytes = COPIES_PER_ROUND * SMALL_COPY_BYTES;
+    small_copies job = {.run = run,
+                        .pool = bench_open_pool(run),
+                        .device_memory = run->device->allocate(bytes),
+                        .next_stamp = 1};
+    void *ready = NULL;
+    bool ok = job.pool && job.device_memory && PIN_CALL_OK(pin_alloc(job.pool, bytes, &ready));
+    job.ready = ready;
+    double queued[2][COPY_ROUNDS];
+    double finished[2][COPY_ROUNDS];
+    size_t rounds = run->options->quick ? 3 : COPY_ROUNDS;
+    for (size_t i = 0; ok && i < rounds; i++) {
+        ok = time_small_copies(&job, true, &queued[0][i], &finished[0][i]) &&
+             time_small_copies(&job, false, &queued[1][i], &finished[1][i]);
+    }
+    if (ok) {
+        report_small_copy_row("until queued", queued[0], queued[1], rounds);
+        report_small_copy_row("until on the device", finished[0], finished[1], rounds);
+    }
+    PIN_CALL_OK(pin_free(ready));
+    bench_close_pool(job.pool);
+    run->device->release(job.device_memory);
+}
+
+/* In a virtual machine the very first touch of a page also faults in the hypervisor, which would
+ * be charged to whichever allocator ran first. */
+static void touch_and_release(size_t bytes) {
+    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+        report_error("cannot map %s: %s", format_size(bytes).text, strerror(errno));
+        return;
+    }
+    madvise(memory, bytes, MADV_HUGEPAGE); /* only saves time, so it may fail */
+    for (size_t offset = 0; offset < bytes; offset += 4 * KIB) {
+        ((volatile char *)memory)[offset] = 1;
+    }
+    munmap(memory, bytes);
+}
+
+static bool time_first_pin(const bench *run, const allocator *contender, size_t bytes,
+                           double *milliseconds) {
+    void *state = NULL;
+    if (!contender || !contender->open(run, &state)) {
+        return false;
+    }
+    void *block = NULL;
+    double start = seconds_now();
+    bool ok = contender->allocate(state, bytes, &block);
+    *milliseconds = (seconds_now() - start) * 1e3;
+    ok = ok && contender->release(state, block);
+    contender->close(state);
+    return ok;
+}
+
+static void report_first_pin_row(const bench *run, size_t bytes, size_t contenders) {
+    double samples[ALLOCATORS][PIN_ROUNDS];
+    size_t counts[ALLOCATORS] = {0};
+    for (size_t round = 0; round < PIN_ROUNDS; round++) {
+        for (size_t turn = 0; turn < contenders; turn++) {
+            size_t i = (turn + round) % contenders;
+            if (time_first_pin(run, alloc_contender(run, i), bytes, &samples[i][counts[i]])) {
+                counts[i]++;
+            }
+        }
+    }
+    figure ours = figure_of_samples(samples[OURS], counts[OURS]);
+    figure host_alloc = figure_of_samples(samples[HOST_ALLOC], counts[HOST_ALLOC]);
+    report_row(format_size(bytes).text,
+               (figure[]){ours, host_alloc,
+                          figure_of_samples(samples[HOST_POOL], counts[HOST_POOL]),
+                          figure_at_least(figure_ratio(host_alloc, ours), 3)});
+}
+
+void alloc_report_first_pin(const bench *run) {
+    const column columns[] = {{"pinalloc_ms", "pinalloc ms"},
+                              {run->device->is_gpu ? "host_alloc_ms" : NULL, "cudaHostAlloc ms"},
+                              {"host_pool_ms", "CUDA pool ms"},
+                              {"speedup", "x cudaHostAlloc"},
+                              {NULL, NULL}};
+    report_table("alloc.first_pin", columns, "alloc: first pin, with nothing cached");
+    size_t unit = run->options->quick ? MIB : GIB;
+    for (size_t bytes = unit; bytes <= 4 * unit; bytes *= 2) {
+        size_text size = format_size(bytes);
+        size_t touched = bytes + bytes / 8;
+        if (bench_has_room(run, size.text, touched, 0)) {
+            report_progress("alloc: first pin of %s", size.text);
+            touch_and_release(touched);
+            /* CUDA's pool has no target here and is slow, so it runs at one size only. */
+            report_first_pin_row(run, bytes, bytes == unit ? ALLOCATORS : HOST_POOL);
+        }
+    }
+}

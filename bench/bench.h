@@ -1,0 +1,55 @@
+/* What every command is given, and the steps that they share. */
+#ifndef BENCH_BENCH_H
+#define BENCH_BENCH_H
+
+#include "device.h"
+#include "options.h"
+#include "report.h"
+#include "workload.h"
+
+#include <pinalloc/pinalloc.h>
+
+/* Device buffers are filled with this first, so that a byte left unwritten fails the check. */
+#define POISON 0xa5
+
+typedef struct bench {
+    const options *options;
+    const workload_list *workloads;
+    const device *device;
+    char *window; /* pinned; device memory is read back through it */
+} bench;
+
+/* Opens the device that the pool's options select and reports the environment. */
+bool bench_open(bench *run);
+void bench_close(bench *run);
+
+/* Reports a failed call of the library. */
+bool bench_status_ok(pin_status status, const char *call);
+#define PIN_CALL_OK(call) bench_status_ok(call, #call)
+
+/* A fresh pool with the user's options, or NULL. Closing NULL is fine. */
+pin_pool *bench_open_pool(const bench *run);
+void bench_close_pool(pin_pool *pool);
+
+/* calloc() that reports its failure. */
+void *bench_calloc(size_t count, size_t size);
+
+/* Whether there is room for a measurement. If not, notes that `what` is skipped. */
+bool bench_has_room(const bench *run, const char *what, size_t host_bytes, size_t device_bytes);
+
+/* Compares a device buffer with what it should hold. Only one may be in use at a time. */
+typedef struct readback {
+    const bench *run;
+    const char *what; /* names the result in a message */
+    const char *memory;
+    size_t bytes;
+    size_t window_start; /* the window now holds memory[window_start, window_end) */
+    size_t window_end;
+} readback;
+
+readback readback_of(const bench *run, const char *what, const void *memory, size_t bytes);
+
+/* Reports the first wrong byte. Fastest with rising offsets. */
+bool readback_matches(readback *result, size_t offset, const void *expected, size_t bytes);
+
+#endif

@@ -1,0 +1,21 @@
+/* What Linux says about this machine. */
+#ifndef BENCH_MACHINE_H
+#define BENCH_MACHINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Copies the rest of the file's first line that starts with `prefix`, less any ":" and blanks that
+ * follow the prefix. False, with "unknown" as the text, if there is none. */
+bool machine_read_line(const char *path, const char *prefix, char *text, size_t capacity);
+
+/* The cores that this process may run on. */
+size_t machine_cores(void);
+
+/* The largest CPU cache, or 0 if the system does not say. */
+size_t machine_cache_bytes(void);
+
+/* The memory that can still be used, within the container's limit. */
+size_t machine_free_bytes(void);
+
+#endif

@@ -1,0 +1,37 @@
+/* The command line. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include "commands.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum {
+    MAX_NAMES = 16
+};
+
+typedef struct options {
+    const command *commands[MAX_NAMES];
+    size_t command_count;
+    const char *workloads[MAX_NAMES]; /* none means all */
+    size_t workload_count;
+    const char *pool;
+    const char *data;
+    const char *lengths;
+    const char *column;
+    size_t row_bytes;
+    size_t batch;
+    bool json;
+    const char *json_path; /* NULL: JSON takes the text's place on stdout */
+    bool quick;
+    bool print_lengths;
+    bool help;
+} options;
+
+/* False, with the cause reported, if the command line is wrong. */
+bool options_parse(int argc, char **argv, options *out);
+
+void options_print_help(void);
+
+#endif

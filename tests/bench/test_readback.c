@@ -1,0 +1,70 @@
+/* The benchmark's figures count only if its check can fail. */
+#include "trial.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+/* Large enough that a batch spans more than one read-back window. */
+static int64_t item_rows[] = {5, 0, 700000, 600000};
+
+static bool send_with_wrong_last_value(const trial *job, const trial_batch *batch,
+                                       trial_slot *slot) {
+    bool ok = memcpy_way.send(job, batch, slot);
+    slot->device_memory[batch->bytes - 1] ^= 1;
+    return ok;
+}
+
+static bool send_with_wrong_offset(const trial *job, const trial_batch *batch, trial_slot *slot) {
+    bool ok = pinalloc_way.send(job, batch, slot);
+    slot->device_memory[slot->offsets_at + batch->field.count * sizeof(int64_t)] ^= 1;
+    return ok;
+}
+
+static bool send_nothing(const trial *job, const trial_batch *batch, trial_slot *slot) {
+    (void)job;
+    (void)batch;
+    (void)slot;
+    return true;
+}
+
+static void only_intact_batches_give_figures(void **state) {
+    (void)state;
+    const options chosen = {.pool = "backend=host", .quick = true};
+    const workload load = {.name = "test",
+                           .dtype = PIN_INT32,
+                           .element_bytes = 4,
+                           .row_elements = 1,
+                           .batch_items = COUNT_OF(item_rows),
+                           .rows = {item_rows, COUNT_OF(item_rows)}};
+    bench run = {.options = &chosen};
+    sources items = {0};
+    trial job;
+    assert_true(bench_open(&run));
+    assert_true(trial_open(&job, &run, &load, &items));
+
+    assert_true(trial_measure(&job, &pinalloc_way, PACE_SUSTAINED).samples > 0);
+    assert_true(trial_measure(&job, &link_floor_way, PACE_ALONE).samples > 0);
+    assert_true(report_close());
+
+    const way faulty[] = {{"stale bytes", false, send_nothing},
+                          {"wrong value", true, send_with_wrong_last_value},
+                          {"wrong offset", true, send_with_wrong_offset}};
+    for (size_t i = 0; i < COUNT_OF(faulty); i++) {
+        assert_int_equal(trial_measure(&job, &faulty[i], PACE_ALONE).samples, 0);
+        assert_int_equal(trial_measure(&job, &faulty[i], PACE_SUSTAINED).samples, 0);
+    }
+    assert_false(report_close());
+
+    trial_close(&job);
+    sources_free(&items);
+    bench_close(&run);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(only_intact_batches_give_figures)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
