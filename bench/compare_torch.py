@@ -1,0 +1,258 @@
+#!/usr/bin/env python3
+"""Runs pinalloc-bench, then times PyTorch on the same lengths and prints the ratios.
+
+Other options, such as --data, --workload, --lengths and --pool, go to pinalloc-bench.
+Exit status: 0, even if a target is missed; 1 after a wrong result or a failed measurement.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import gc
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+try:
+    import torch
+except ImportError:
+    sys.exit("compare_torch.py needs PyTorch built for CUDA: pip install torch")
+
+from torch_ways import WAYS, Send, Sources, Workload, WrongResultError, time_alone
+
+HERE = Path(__file__).resolve().parent
+NESTED_TARGET = 2.5
+ALLOCATOR_TARGET = 4.0
+ALLOCATOR_BYTES = 4096
+ALLOCATOR_ROUNDS = 7
+ALLOCATOR_SECONDS = 0.01
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A median and its quartiles, as in figure.h."""
+
+    median: float
+    low: float
+    high: float
+    samples: int
+
+    @staticmethod
+    def of(samples: list[float]) -> Figure:
+        low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+        return Figure(median, low, high, len(samples))
+
+    def over(self, other: Figure) -> Figure:
+        samples = max(self.samples, other.samples)
+        return Figure(
+            self.median / other.median, self.low / other.high, self.high / other.low, samples
+        )
+
+    def __str__(self) -> str:
+        return f"{self.median:10.1f} ±{50 * (self.high - self.low) / self.median:2.0f}%"
+
+
+@dataclass
+class Report:
+    """pinalloc-bench's records, and PyTorch's in the same form."""
+
+    records: list[Record] = field(default_factory=list)
+
+    def find(self, table: str, row: str, column: str) -> Figure | None:
+        for record in self.records:
+            if [record.get(key) for key in ("table", "row", "column")] == [table, row, column]:
+                return Figure(record["median"], record["low"], record["high"], record["samples"])
+        return None
+
+    def fact(self, key: str, text: str) -> None:
+        self.records.append({"kind": "fact", "key": key, "text": text})
+        print(f"\n{key:14} {text}", flush=True)
+
+    def error(self, text: str) -> None:
+        self.records.append({"kind": "error", "text": text})
+        print(f"compare_torch.py: {text}", file=sys.stderr, flush=True)
+
+    def figure(
+        self, table: str, row: str, column: str, value: Figure, at_least: float | None = None
+    ) -> None:
+        record = {"kind": "figure", "table": table, "row": row, "column": column, **vars(value)}
+        line = f"  {row:40}{value}"
+        if at_least is not None:
+            met = value.median >= at_least
+            record |= {"at_least": at_least, "met": met}
+            line += f"  [>= {at_least:g}: {'met' if met else 'MISSED'}]"
+        self.records.append(record)
+        print(line, flush=True)
+
+
+def read_records(text: str) -> list[Record]:
+    """Takes one record a line, so that a report cut short by a crash is still of use."""
+    lines = (line.removesuffix(",") for line in text.splitlines())
+    return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}")]
+
+
+def run_bench(command: list[str], scratch: Path, report: Report) -> None:
+    path = scratch / "bench.json"
+    status = subprocess.run([*command, f"--json={path}"], check=False).returncode
+    if path.exists():
+        report.records += read_records(path.read_text(encoding="utf-8"))
+    if status != 0:
+        report.error(f"pinalloc-bench ended with status {status}")
+
+
+def tune_and_time(load: Workload, sources: Sources, send: Send) -> tuple[int, Figure]:
+    """Screens thread counts, then times the best afresh so that a lucky sample cannot win."""
+
+    def sample(threads: int, seconds: float, least: int, checked: bool = False) -> list[float]:
+        torch.set_num_threads(threads)
+        return time_alone(load, sources, send, seconds=seconds, least=least, checked=checked)
+
+    cores = len(os.sched_getaffinity(0))
+    sample(cores, 0.1, 1)  # fills PyTorch's caches of pinned and device memory
+    counts = sorted({cores, max(cores // 2, 1), min(cores, 4), 1}, reverse=True)
+    best = min(counts, key=lambda threads: statistics.median(sample(threads, 0.1, 1)))
+    return best, Figure.of(sample(best, 0.4, 3, checked=True))
+
+
+def compare_workload(load: Workload, sources: Sources, report: Report) -> None:
+    ours = report.find(f"nested.{load.name}", "pin_nested_to_device", "alone_us")
+    if ours is None:
+        return
+    table = f"torch.nested.{load.name}"
+    print(f"\nPyTorch, {load.name}: one batch alone, us", flush=True)
+    times = []
+    for name, make_sender in WAYS.items():
+        try:
+            threads, figure = tune_and_time(load, sources, make_sender(load))
+        except (RuntimeError, TypeError, ValueError, WrongResultError) as error:
+            report.error(f"{load.name}, {name}: {error}")
+            continue
+        report.figure(table, f"{name}, threads={threads}", "alone_us", figure)
+        times.append(figure)
+    report.figure(table, "pin_nested_to_device", "alone_us", ours)
+    if times:
+        best = min(times, key=lambda figure: figure.median)
+        report.figure(table, "times as fast as the best", "speedup", best.over(ours), NESTED_TARGET)
+
+
+def build_allocator_timer(scratch: Path) -> ctypes.CDLL:
+    root = Path(torch.__file__).parent
+    library = scratch / "torch_allocator.so"
+    command = [
+        os.environ.get("CXX", "c++"),
+        *("-std=c++20", "-O2", "-shared", "-fPIC", "-pthread"),
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *("-isystem", str(root / "include"), str(HERE / "torch_allocator.cpp")),
+        *("-o", str(library), f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}"),
+        *("-lc10", "-ltorch_cpu"),
+    ]
+    subprocess.run(command, check=True)
+    timer = ctypes.CDLL(str(library))
+    timer.time_pinned_pairs.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_double]
+    timer.time_pinned_pairs.restype = ctypes.c_double
+    return timer
+
+
+def compare_allocator(scratch: Path, report: Report) -> None:
+    rows = {1: "1 thread", 16: "16 threads"}
+    ours = {
+        threads: figure
+        for threads, row in rows.items()
+        if (figure := report.find(f"alloc.warm.{ALLOCATOR_BYTES}", row, "pinalloc_ns"))
+    }
+    if not ours:
+        return
+    try:
+        timer = build_allocator_timer(scratch)
+    except (OSError, subprocess.CalledProcessError) as error:
+        report.error(f"cannot build torch_allocator.cpp: {error}")
+        return
+    print("\nPyTorch's pinned allocator from C++: warm allocate + free of 4 KiB, ns", flush=True)
+    table = "torch.alloc.warm"
+    for threads, figure in ours.items():
+        row = rows[threads]
+        samples = []
+        for _ in range(ALLOCATOR_ROUNDS):
+            samples.append(timer.time_pinned_pairs(threads, ALLOCATOR_BYTES, ALLOCATOR_SECONDS))
+            if samples[-1] < 0:
+                report.error(f"PyTorch's allocator failed on {row}")
+                return
+        theirs = Figure.of(samples)
+        target = ALLOCATOR_TARGET if threads == 1 else None
+        report.figure(table, f"{row}, PyTorch", "ns", theirs)
+        report.figure(table, f"{row}, pinalloc", "ns", figure)
+        report.figure(table, f"{row}, times as fast", "speedup", theirs.over(figure), target)
+
+
+def compare(workloads: list[Workload], scratch: Path, report: Report) -> None:
+    pools = [record["text"] for record in report.records if record.get("key") == "pool"]
+    if not any("backend=cuda" in pool for pool in pools):
+        report.error("pinalloc-bench did not run on a GPU, so there is nothing to compare")
+        return
+    report.fact("pytorch", f"{torch.__version__}, on {torch.cuda.get_device_name()}")
+    torch.empty(1, pin_memory=True).to("cuda")  # starts CUDA
+    warnings.filterwarnings("ignore", "The PyTorch API of nested tensors is in prototype")
+    compare_allocator(scratch, report)
+    sources = Sources(workloads)
+    gc.disable()  # a collection over a batch's many tensors would count against PyTorch
+    for load in workloads:
+        compare_workload(load, sources, report)
+        gc.collect()
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument(
+        "--bench",
+        default=str(HERE / "run"),
+        metavar="PROGRAM",
+        help="a built pinalloc-bench (default: bench/run, which builds it)",
+    )
+    parser.add_argument(
+        "--commands",
+        default="transfer,nested,alloc",
+        help="pinalloc-bench's commands (default: %(default)s)",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also save every figure here")
+    return parser.parse_known_args()
+
+
+def main() -> int:
+    arguments, passed_on = parse_arguments()
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch sees no GPU, so there is nothing to compare; bench/run works without one")
+    command = [arguments.bench, *arguments.commands.split(","), *passed_on]
+    try:
+        listing = subprocess.run([*command, "--print-lengths"], stdout=subprocess.PIPE, check=True)
+        if arguments.json:
+            arguments.json.touch()  # a bad path should fail before the measurements, not after
+    except subprocess.CalledProcessError as error:
+        return error.returncode
+    except OSError as error:
+        sys.exit(f"compare_torch.py: {error}")
+    workloads = [Workload(**json.loads(line)) for line in listing.stdout.splitlines()]
+
+    report = Report()
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            run_bench(command, Path(scratch), report)
+            compare(workloads, Path(scratch), report)
+    finally:
+        if arguments.json:
+            lines = ",\n".join(json.dumps(record) for record in report.records)
+            arguments.json.write_text(f"[\n{lines}\n]\n")
+    return int(any(record["kind"] == "error" for record in report.records))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

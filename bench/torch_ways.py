@@ -1,0 +1,194 @@
+"""PyTorch's ways of getting a ragged batch to the GPU, timed as pinalloc-bench times its own."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+ITEM_ALIGNMENT = 64
+ASSUMED_CACHE_BYTES = 128 << 20
+OFFSET_BYTES = 8
+MAX_SAMPLES = 200
+
+
+class WrongResultError(Exception):
+    """What reached the device is not what was sent."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One line of `pinalloc-bench --print-lengths`."""
+
+    name: str
+    dtype: str
+    row_elements: int
+    batch: int
+    lengths: list[int]
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.dtype)
+        return dtype
+
+    def batches(self) -> list[list[int]]:
+        starts = range(0, len(self.lengths) - self.batch + 1, self.batch)
+        return [self.lengths[start : start + self.batch] for start in starts]
+
+    def batch_bytes(self, lengths: list[int]) -> int:
+        """Values and offsets, as pinalloc-bench counts them."""
+        row_bytes: int = self.row_elements * self.torch_dtype.itemsize
+        return sum(lengths) * row_bytes + (len(lengths) + 1) * OFFSET_BYTES
+
+    def shaped(self, flat: Tensor) -> Tensor:
+        return flat.view(-1, self.row_elements) if self.row_elements > 1 else flat
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Prepared before the clock starts. In PyTorch's favour, that includes the lengths."""
+
+    items: list[Tensor]
+    lengths: Tensor
+    rows: int
+
+
+def cache_bytes() -> int:
+    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    kib = [int(size.read_text().strip().removesuffix("K")) for size in sizes]
+    return max(kib, default=0) * 1024 or ASSUMED_CACHE_BYTES
+
+
+class Sources:
+    """Items of random bytes, placed and rotated as in sources.c so that none is in the cache."""
+
+    def __init__(self, workloads: list[Workload]) -> None:
+        largest = max(
+            load.batch_bytes(lengths) + load.batch * ITEM_ALIGNMENT
+            for load in workloads
+            for lengths in load.batches()
+        )
+        # A batch never wraps around, so up to one batch at the end may go unused.
+        words = (2 * cache_bytes() + 2 * largest) // 8
+        self._arena = torch.empty(words, dtype=torch.int64).random_(-(2**63), None)
+        self._cursor = 0
+
+    def take(self, load: Workload, lengths: list[int]) -> Batch:
+        elements = self._arena.view(load.torch_dtype)
+        element_bytes = load.torch_dtype.itemsize
+        alignment = ITEM_ALIGNMENT // element_bytes
+        pieces = []
+        for rows in lengths:
+            size = rows * load.row_elements
+            pieces += [size, alignment - size % alignment]
+        span = sum(pieces)
+        start = self._cursor // element_bytes
+        if start + span > elements.numel():
+            start = 0
+        self._cursor = (start + span) * element_bytes
+        items_and_gaps = elements[start : start + span].split_with_sizes(pieces)
+        items = [load.shaped(item) for item in items_and_gaps[::2]]
+        return Batch(items, torch.tensor(lengths, dtype=torch.int64), sum(lengths))
+
+
+# Runs after the clock has stopped, and gives the values and the lengths that arrived.
+ReadBack = Callable[[], tuple[Tensor, Tensor]]
+Send = Callable[[Batch], ReadBack]
+
+
+def send_strided(batch: Batch) -> ReadBack:
+    """This layout keeps its sizes on the host, so only the values travel."""
+    nested = torch.nested.nested_tensor(batch.items, pin_memory=True)
+    sent = nested.pin_memory().to("cuda", non_blocking=True)
+    return lambda: (sent.values(), torch.tensor([len(item) for item in sent.unbind()]))
+
+
+def send_jagged(batch: Batch) -> ReadBack:
+    nested = torch.nested.nested_tensor(batch.items, layout=torch.jagged, pin_memory=True)
+    sent = nested.to("cuda", non_blocking=True)
+    return lambda: (sent.values(), sent.offsets().diff())
+
+
+def send_padded(batch: Batch) -> ReadBack:
+    padded = torch.nn.utils.rnn.pad_sequence(batch.items, batch_first=True)
+    sent = padded.pin_memory().to("cuda", non_blocking=True)
+    lengths = batch.lengths.pin_memory().to("cuda", non_blocking=True)
+
+    def read_back() -> tuple[Tensor, Tensor]:
+        arrived = lengths.cpu()
+        rows = zip(sent.cpu().unbind(), arrived.tolist(), strict=True)
+        return torch.cat([item[:length] for item, length in rows]), arrived
+
+    return read_back
+
+
+class CatSender:
+    """`cat` into buffers that were pinned, and allocated on the device, beforehand."""
+
+    def __init__(self, load: Workload) -> None:
+        elements = max(map(sum, load.batches())) * load.row_elements
+        self._values = load.shaped(torch.empty(elements, dtype=load.torch_dtype, pin_memory=True))
+        self._offsets = torch.zeros(load.batch + 1, dtype=torch.int64, pin_memory=True)
+        self._ends = self._offsets[1:]
+        self._sent_values = torch.empty_like(self._values, device="cuda")
+        self._sent_offsets = torch.empty_like(self._offsets, device="cuda")
+
+    def __call__(self, batch: Batch) -> ReadBack:
+        torch.cumsum(batch.lengths, 0, out=self._ends)
+        self._sent_offsets.copy_(self._offsets, non_blocking=True)
+        packed = torch.cat(batch.items, out=self._values[: batch.rows])
+        sent = self._sent_values[: batch.rows].copy_(packed, non_blocking=True)
+        return lambda: (sent, self._sent_offsets.diff())
+
+
+WAYS: dict[str, Callable[[Workload], Send]] = {
+    "strided nested tensor": lambda _: send_strided,
+    "jagged nested tensor": lambda _: send_jagged,
+    "cat into pinned": CatSender,
+    "pad_sequence": lambda _: send_padded,
+}
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """Random floats include NaNs, which equal nothing."""
+    return tensor.cpu().flatten().view(torch.uint8)
+
+
+def check(batch: Batch, read_back: ReadBack) -> None:
+    values, lengths = read_back()
+    if not torch.equal(lengths.cpu(), batch.lengths):
+        raise WrongResultError("the lengths on the device differ")
+    if not torch.equal(as_bytes(values), as_bytes(torch.cat(batch.items))):
+        raise WrongResultError("the values on the device differ")
+
+
+def time_alone(
+    load: Workload, sources: Sources, send: Send, *, seconds: float, least: int, checked: bool
+) -> list[float]:
+    """Microseconds from the call until the data is on the device, for successive batches.
+
+    Each time is scaled to a batch of the workload's mean size. The last result may be checked.
+    """
+    batches = load.batches()
+    mean_bytes = sum(map(load.batch_bytes, batches)) / len(batches)
+    samples: list[float] = []
+    deadline = time.perf_counter() + seconds
+    for lengths in itertools.cycle(batches):
+        batch = sources.take(load, lengths)
+        start = time.perf_counter()
+        read_back = send(batch)
+        torch.cuda.synchronize()
+        end = time.perf_counter()
+        samples.append((end - start) * 1e6 * mean_bytes / load.batch_bytes(lengths))
+        if len(samples) >= least and (end > deadline or len(samples) == MAX_SAMPLES):
+            if checked:
+                check(batch, read_back)
+            break
+        # Otherwise the previous batch's tensors would be freed inside the next timing.
+        del batch, read_back
+    return samples
