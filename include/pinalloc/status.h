@@ -28,8 +28,8 @@ typedef enum pin_status {
     PIN_ERR_IO = 10              /* a file operation failed */
 } pin_status;
 
-/* The cause of the calling thread's latest failure, or "" if it has had none. Successful calls do
- * not clear it. The text is the library's and lasts until that thread's next failure. */
+/* The cause of the failure that the calling thread has just had. The text is the library's, and
+ * means nothing after that thread's next call. Never null. */
 PIN_API const char *pin_last_error(void);
 
 /* The enumerator's name, such as "PIN_ERR_BUSY". Static text, never null. */

@@ -1,0 +1,41 @@
+/* The per-thread message behind pin_last_error(). */
+#ifndef PIN_BASE_ERROR_H
+#define PIN_BASE_ERROR_H
+
+#include <pinalloc/status.h>
+
+#include <stdint.h>
+
+#define PIN_PRINTF(format_at) __attribute__((cold, format(printf, (format_at), (format_at) + 1)))
+
+/* The arguments may include pin_last_error(), to wrap a lower layer's cause. */
+PIN_PRINTF(1) void pin_error_set(const char *format, ...);
+
+/* A macro, so that analysers see which status comes back. */
+#define PIN_FAIL(status, ...) (pin_error_set(__VA_ARGS__), (status))
+
+#define PIN_FAIL_NULL(name) PIN_FAIL(PIN_ERR_INVALID, "%s: `%s` is NULL", __func__, name)
+
+#define PIN_FAIL_MALLOC(what)                                                                      \
+    PIN_FAIL(PIN_ERR_OUT_OF_MEMORY, "out of host memory: malloc failed for %s", what)
+
+/* Returns from the calling function unless `call` gives PIN_OK. */
+#define PIN_TRY(call)                                                                              \
+    do {                                                                                           \
+        pin_status tried = (call);                                                                 \
+        if (tried != PIN_OK) {                                                                     \
+            return tried;                                                                          \
+        }                                                                                          \
+    } while (0)
+
+typedef struct pin_short_text {
+    char text[96];
+} pin_short_text;
+
+/* "1.50 GiB". Returned by value, so `.text` can be used inside one printf call. */
+pin_short_text pin_readable_bytes(uint64_t bytes);
+
+/* strerror(), safe on any thread. */
+pin_short_text pin_readable_errno(int code);
+
+#endif

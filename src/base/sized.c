@@ -1,0 +1,50 @@
+#include "base/sized.h"
+
+#include "base/bits.h"
+#include "base/error.h"
+
+#include <string.h>
+
+/* Anything longer is an uninitialised struct_size, and must not be read that far. */
+#define LONGEST_STRUCT 4096
+
+static size_t size_of(const void *theirs) {
+    return *(const size_t *)theirs;
+}
+
+static pin_status check(const void *theirs, size_t our_size, size_t least_size,
+                        const char *type_name) {
+    size_t size = size_of(theirs);
+    if (size < least_size || size > LONGEST_STRUCT || size % sizeof(size_t) != 0) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "%s has struct_size %zu, not %zu: set it up with its _INIT macro",
+                        type_name, size, our_size);
+    }
+    for (size_t at = our_size; at < size; at++) {
+        if (((const char *)theirs)[at] != 0) {
+            return PIN_FAIL(PIN_ERR_INVALID,
+                            "%s has struct_size %zu and sets byte %zu, but libpinalloc %s knows "
+                            "only the first %zu: use a newer library",
+                            type_name, size, at, pin_version(), our_size);
+        }
+    }
+    return PIN_OK;
+}
+
+pin_status pin_sized_clear(void *theirs, size_t our_size, const char *type_name) {
+    PIN_TRY(check(theirs, our_size, sizeof(size_t), type_name));
+    memset((size_t *)theirs + 1, 0, size_of(theirs) - sizeof(size_t));
+    return PIN_OK;
+}
+
+void pin_sized_write(void *theirs, const void *ours, size_t our_size) {
+    memcpy((size_t *)theirs + 1, (const size_t *)ours + 1,
+           pin_min(size_of(theirs), our_size) - sizeof(size_t));
+}
+
+pin_status pin_sized_read(void *ours, size_t our_size, const void *theirs, size_t least_size,
+                          const char *type_name) {
+    PIN_TRY(check(theirs, our_size, least_size, type_name));
+    memcpy(ours, theirs, pin_min(size_of(theirs), our_size));
+    return PIN_OK;
+}

@@ -1,0 +1,103 @@
+#include "os/cgroup.h"
+
+#include "base/bits.h"
+#include "os/textfile.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* v1 writes a number near 2^63 where v2 writes "max". */
+#define V1_UNLIMITED (UINT64_C(1) << 62)
+
+typedef void visitor(const char *directory, void *result);
+
+static bool lists(const char *controllers, const char *wanted) {
+    size_t length = strlen(wanted);
+    for (const char *at = strstr(controllers, wanted); at != NULL; at = strstr(at + 1, wanted)) {
+        if ((at == controllers || at[-1] == ',') && (at[length] == ',' || at[length] == '\0')) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A container may see only the last levels of its path, mounted as the top: the levels that do not
+ * exist have no files, and the walk reaches the top all the same. */
+static void visit_ancestors(const char *root, const char *mount, const char *group, visitor *visit,
+                            void *result) {
+    char directory[PATH_MAX];
+    size_t top = (size_t)snprintf(directory, sizeof directory, "%s/sys/fs/cgroup/%s", root, mount);
+    if (top + strlen(group) >= sizeof directory) {
+        return;
+    }
+    snprintf(directory + top, sizeof directory - top, "%s", strcmp(group, "/") == 0 ? "" : group);
+    for (;;) {
+        visit(directory, result);
+        char *slash = strrchr(directory + top, '/');
+        if (slash == NULL) {
+            return;
+        }
+        *slash = '\0';
+    }
+}
+
+static void visit_groups(const char *root, const char *controller, visitor *visit, void *result) {
+    char text[8192];
+    pin_read_text(root, "proc/self/cgroup", text, sizeof text);
+    char *rest = NULL;
+    /* Lines are "id:controllers:group", with no controllers for v2. */
+    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        char *controllers = strchr(line, ':');
+        char *group = controllers != NULL ? strchr(++controllers, ':') : NULL;
+        if (group == NULL) {
+            continue;
+        }
+        *group++ = '\0';
+        if (*controllers == '\0') {
+            visit_ancestors(root, "", group, visit, result);
+        } else if (lists(controllers, controller)) {
+            visit_ancestors(root, controller, group, visit, result);
+        }
+    }
+}
+
+static void lower_memory_limit(const char *directory, void *result) {
+    uint64_t *least = result;
+    uint64_t limit = 0;
+    if ((pin_read_number(directory, "memory.max", &limit) ||
+         pin_read_number(directory, "memory.limit_in_bytes", &limit)) &&
+        limit < V1_UNLIMITED) {
+        *least = pin_min(*least, limit);
+    }
+}
+
+uint64_t pin_cgroup_memory_limit(const char *root) {
+    uint64_t least = PIN_NO_LIMIT;
+    visit_groups(root, "memory", lower_memory_limit, &least);
+    return least;
+}
+
+static void lower_core_limit(const char *directory, void *result) {
+    uint64_t *least = result;
+    uint64_t quota = 0;
+    uint64_t period = 0;
+    char text[64];
+    if (pin_read_text(directory, "cpu.max", text, sizeof text)) {
+        char *rest = NULL;
+        quota = strtoull(text, &rest, 10);
+        period = strtoull(rest, NULL, 10);
+    } else if (pin_read_number(directory, "cpu.cfs_quota_us", &quota)) {
+        pin_read_number(directory, "cpu.cfs_period_us", &period);
+    }
+    if (quota > 0 && period > 0) {
+        *least = pin_min(*least, pin_divide_up(quota, period));
+    }
+}
+
+uint64_t pin_cgroup_core_limit(const char *root) {
+    uint64_t least = PIN_NO_LIMIT;
+    visit_groups(root, "cpu", lower_core_limit, &least);
+    return least;
+}

@@ -1,0 +1,45 @@
+#include "os/clock.h"
+
+#include "base/bits.h"
+
+#include <sched.h>
+#include <time.h>
+
+#define SPIN_TIME (20 * PIN_MICROSECOND)
+/* The shortest sleep takes about 60 us, which would show in any wait shorter than this. */
+#define YIELD_TIME PIN_MILLISECOND
+#define LONGEST_SLEEP PIN_MILLISECOND
+
+uint64_t pin_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * PIN_SECOND + (uint64_t)now.tv_nsec;
+}
+
+pin_backoff pin_backoff_start(uint64_t timeout) {
+    return (pin_backoff){.start = pin_now(), .timeout = timeout};
+}
+
+static void relax_cpu(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+bool pin_backoff_pause(const pin_backoff *backoff) {
+    uint64_t waited = pin_now() - backoff->start;
+    if (waited >= backoff->timeout) {
+        return false;
+    }
+    if (waited < SPIN_TIME) {
+        relax_cpu();
+    } else if (waited < YIELD_TIME) {
+        sched_yield();
+    } else {
+        uint64_t length = pin_min(pin_min(waited / 64, LONGEST_SLEEP), backoff->timeout - waited);
+        nanosleep(&(struct timespec){.tv_nsec = (long)length}, NULL);
+    }
+    return true;
+}

@@ -1,0 +1,216 @@
+#include "os/workers.h"
+
+#include "base/bits.h"
+#include "os/clock.h"
+#include "os/machine.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Callers beyond this many work alone: the cores are busy by then. */
+#define JOB_SLOTS 8
+/* Waking a sleeper takes longer than packing a small batch, so workers wait this long for more. */
+#define LINGER_TIME (100 * PIN_MICROSECOND)
+/* Each wake costs the waker microseconds, so the woken wake the rest. */
+#define WAKE_FAN_OUT 3
+
+/* A job's `door` counts the workers inside in its low half, and its seats in its high half. */
+#define SEAT_SHIFT 16
+#define INSIDE_MASK ((1U << SEAT_SHIFT) - 1)
+
+struct pin_job {
+    _Alignas(PIN_CACHE_LINE) atomic_uint door;
+    atomic_bool taken; /* by a caller; guards run and argument */
+    void (*run)(void *);
+    void *argument;
+};
+
+struct pin_workers {
+    pin_job jobs[JOB_SLOTS];
+    _Alignas(PIN_CACHE_LINE) atomic_uint generation; /* the futex; changes with each job */
+    atomic_bool stopping;
+    _Alignas(PIN_CACHE_LINE) atomic_int sleepers;
+    atomic_int wakes_owed;
+    atomic_size_t started;
+    atomic_bool starting; /* one thread at a time adds to `threads` */
+    cpu_set_t cpus;
+    pthread_t threads[PIN_MAX_THREADS];
+};
+
+static void futex(atomic_uint *word, int operation, unsigned value) {
+    syscall(SYS_futex, word, operation, value, NULL, NULL, 0);
+}
+
+static void pay_wakes(pin_workers *workers) {
+    if (atomic_load(&workers->wakes_owed) <= 0) {
+        return;
+    }
+    int owed = atomic_fetch_sub(&workers->wakes_owed, WAKE_FAN_OUT);
+    if (owed > 0) {
+        futex(&workers->generation, FUTEX_WAKE_PRIVATE,
+              (unsigned)pin_min((size_t)owed, WAKE_FAN_OUT));
+    }
+}
+
+static bool has_seat(unsigned door) {
+    return (door & INSIDE_MASK) < door >> SEAT_SHIFT;
+}
+
+static bool join(pin_job *job) {
+    if (!has_seat(atomic_load_explicit(&job->door, memory_order_relaxed))) {
+        return false;
+    }
+    /* Counting in before looking keeps the job alive: its caller waits for the count. */
+    bool seated = has_seat(atomic_fetch_add(&job->door, 1));
+    if (seated) {
+        job->run(job->argument);
+        atomic_fetch_and(&job->door, INSIDE_MASK);
+    }
+    atomic_fetch_sub(&job->door, 1);
+    return seated;
+}
+
+/* Returns whether it slept. */
+static bool wait_for_change(pin_workers *workers, unsigned generation, const pin_backoff *linger) {
+    bool slept = false;
+    while (atomic_load(&workers->generation) == generation) {
+        if (!pin_backoff_pause(linger)) {
+            atomic_fetch_add(&workers->sleepers, 1);
+            futex(&workers->generation, FUTEX_WAIT_PRIVATE, generation);
+            atomic_fetch_sub(&workers->sleepers, 1);
+            pay_wakes(workers);
+            slept = true;
+        }
+    }
+    return slept;
+}
+
+static void *work(void *argument) {
+    pin_workers *workers = argument;
+    pthread_setname_np(pthread_self(), "pinalloc");
+    /* The thread that started us may be bound to one core. Best effort. */
+    sched_setaffinity(0, sizeof workers->cpus, &workers->cpus);
+
+    pin_backoff linger = pin_backoff_start(LINGER_TIME);
+    for (;;) {
+        unsigned generation = atomic_load(&workers->generation);
+        if (atomic_load(&workers->stopping)) {
+            return NULL;
+        }
+        bool worked = false;
+        for (size_t slot = 0; slot < JOB_SLOTS; slot++) {
+            worked |= join(&workers->jobs[slot]);
+        }
+        if (worked) {
+            linger = pin_backoff_start(LINGER_TIME);
+        }
+        /* One that is woken too late for a short job lingers too, to be in time for the next. */
+        if (wait_for_change(workers, generation, &linger)) {
+            linger = pin_backoff_start(LINGER_TIME);
+        }
+    }
+}
+
+/* A thread that cannot start only makes jobs slower; the next job tries again. */
+static void start_threads(pin_workers *workers, size_t wanted) {
+    if (atomic_exchange(&workers->starting, true)) {
+        return;
+    }
+    /* The application's signals are not ours to take. Faults must still reach its handlers. */
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    size_t started = atomic_load(&workers->started);
+    while (started < wanted &&
+           pthread_create(&workers->threads[started], NULL, work, workers) == 0) {
+        atomic_store(&workers->started, ++started);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    atomic_store(&workers->starting, false);
+}
+
+pin_workers *pin_workers_create(void) {
+    pin_workers *workers = aligned_alloc(_Alignof(pin_workers), sizeof *workers);
+    if (workers != NULL) {
+        memset(workers, 0, sizeof *workers);
+        pin_process_cpus(&workers->cpus);
+    }
+    return workers;
+}
+
+void pin_workers_destroy(pin_workers *workers) {
+    if (workers == NULL) {
+        return;
+    }
+    atomic_store(&workers->stopping, true);
+    atomic_fetch_add(&workers->generation, 1);
+    futex(&workers->generation, FUTEX_WAKE_PRIVATE, INT_MAX);
+    for (size_t i = 0; i < atomic_load(&workers->started); i++) {
+        pthread_join(workers->threads[i], NULL);
+    }
+    free(workers);
+}
+
+static pin_job *take_slot(pin_workers *workers) {
+    for (size_t slot = 0; slot < JOB_SLOTS; slot++) {
+        if (!atomic_exchange(&workers->jobs[slot].taken, true)) {
+            return &workers->jobs[slot];
+        }
+    }
+    return NULL;
+}
+
+pin_job *pin_job_start(pin_crew crew, size_t threads, void (*run)(void *), void *argument) {
+    size_t seats = pin_excess(pin_min(threads, crew.threads), 1);
+    pin_workers *workers = crew.workers;
+    pin_job *job = seats > 0 ? take_slot(workers) : NULL;
+    if (job == NULL) {
+        return NULL;
+    }
+    job->run = run;
+    job->argument = argument;
+    atomic_fetch_or(&job->door, (unsigned)seats << SEAT_SHIFT);
+    atomic_fetch_add(&workers->generation, 1);
+
+    int sleepers = atomic_load(&workers->sleepers);
+    size_t started = atomic_load(&workers->started);
+    /* Behind another job, those awake are taken. */
+    size_t awake = job == workers->jobs ? pin_excess(started, (size_t)sleepers) : 0;
+    if (sleepers > 0 && awake < seats) {
+        atomic_store(&workers->wakes_owed, (int)pin_min(seats - awake, (size_t)sleepers));
+        pay_wakes(workers);
+    }
+    if (started < seats) {
+        start_threads(workers, seats);
+    }
+    return job;
+}
+
+void pin_job_finish(pin_job *job) {
+    if (job == NULL) {
+        return;
+    }
+    if ((atomic_fetch_and(&job->door, INSIDE_MASK) & INSIDE_MASK) != 0) {
+        pin_backoff backoff = pin_backoff_start(PIN_FOREVER);
+        while (atomic_load(&job->door) != 0) {
+            pin_backoff_pause(&backoff);
+        }
+    }
+    atomic_store_explicit(&job->taken, false, memory_order_release);
+}
+
+void pin_job_run(pin_crew crew, size_t threads, void (*run)(void *), void *argument) {
+    pin_job *job = pin_job_start(crew, threads, run, argument);
+    run(argument);
+    pin_job_finish(job);
+}
