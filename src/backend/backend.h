@@ -1,0 +1,100 @@
+/* What a pool needs of a device, as one function table. No function here is called with a lock of
+ * ours held: any of them may block. */
+#ifndef PIN_BACKEND_BACKEND_H
+#define PIN_BACKEND_BACKEND_H
+
+#include <pinalloc/copy.h>
+#include <pinalloc/status.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum pin_backend_kind {
+    PIN_BACKEND_AUTO = -1,
+    PIN_BACKEND_CUDA,
+    PIN_BACKEND_HOST
+} pin_backend_kind;
+
+#define PIN_CURRENT_DEVICE (-1)
+
+/* The handle outlives a device reset; the id does not. */
+typedef struct pin_context {
+    void *handle;
+    uint64_t id;
+} pin_context;
+
+/* A range of host memory, as the backend has pinned it. */
+typedef struct pin_region {
+    char *base;
+    size_t size;
+    char *device_base; /* NULL if kernels cannot reach it */
+    bool locked;
+    bool from_driver; /* made by allocate(), not mapped by us */
+} pin_region;
+
+/* What the backend changed on the calling thread, and must undo. */
+typedef struct pin_scope {
+    bool pushed;
+    int capture_mode;
+} pin_scope;
+
+/* A stream, between enter() and leave() on one thread. */
+typedef struct pin_lane {
+    pin_stream stream;
+    pin_context context;
+    bool capturing;
+    uint64_t id; /* unique in the process: the stream's, or while it captures, the capture's */
+    void *graph;
+    pin_scope scope;
+} pin_lane;
+
+typedef enum pin_direction {
+    PIN_TO_DEVICE,
+    PIN_TO_HOST
+} pin_direction;
+
+typedef struct pin_backend pin_backend;
+
+typedef struct pin_backend_ops {
+    pin_backend_kind kind;
+
+    /* Pins region->base and size in place, and fills in the rest. */
+    pin_status (*lock)(const pin_backend *backend, pin_region *region);
+    /* False if the device may still hold the pages, which must then stay mapped. */
+    bool (*unlock)(const pin_backend *backend, const pin_region *region);
+    /* Gives region->size bytes of the driver's own, where it cannot lock ours. unlock() frees. */
+    pin_status (*allocate)(const pin_backend *backend, pin_region *region);
+
+    pin_status (*enter)(const pin_backend *backend, pin_stream stream, pin_lane *lane);
+    void (*leave)(pin_lane *lane);
+    pin_status (*copy)(const pin_lane *lane, pin_direction direction, void *to, const void *from,
+                       size_t bytes);
+
+    /* The rest is NULL if a copy has finished when copy() returns. */
+    pin_status (*event_create)(const pin_lane *lane, void **event);
+    pin_status (*event_record)(const pin_lane *lane, void *event);
+    /* Anything but PIN_OK means that the event will never be seen to finish. */
+    pin_status (*event_query)(pin_context context, void *event, bool *finished);
+    void (*event_destroy)(pin_context context, void *event);
+    /* Has `gone` called once, on any thread, when the capturing graph and its executables are gone.
+     * After a failure it is called without waiting for the graph. */
+    pin_status (*watch_graph)(const pin_lane *lane, void (*gone)(void *), void *argument);
+} pin_backend_ops;
+
+struct pin_backend {
+    const pin_backend_ops *ops;
+    int device; /* PIN_CURRENT_DEVICE on `host` */
+    void *context;
+    bool can_lock;
+};
+
+/* A backend holds nothing that needs closing. */
+pin_status pin_backend_open(pin_backend_kind kind, int device, pin_backend *backend);
+
+void pin_host_open(pin_backend *backend);
+
+/* PIN_ERR_UNSUPPORTED means that there is no driver or no device, and nothing else. */
+pin_status pin_cuda_open(int device, pin_backend *backend);
+
+#endif

@@ -1,0 +1,58 @@
+/* The driver's entry points, taken through cudart so that libcuda is not needed to load.
+ *
+ * The backend calls these and not their cudart twins, because a failing cudart call overwrites the
+ * thread's pending error, and cudart binds a context to any thread that lacks one. */
+#ifndef PIN_BACKEND_CUDA_DRIVER_H
+#define PIN_BACKEND_CUDA_DRIVER_H
+
+#include <pinalloc/status.h>
+
+#include <cuda.h>
+
+/* The signatures are those of CUDA 12.0, which is the version we ask the driver for. */
+#define PIN_DRIVER_FUNCTIONS(X)                                                                    \
+    X(GetErrorName, CUresult, const char **)                                                       \
+    X(DeviceGet, CUdevice *, int)                                                                  \
+    X(DeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                                     \
+    X(DevicePrimaryCtxRetain, CUcontext *, CUdevice)                                               \
+    X(CtxGetCurrent, CUcontext *)                                                                  \
+    X(CtxGetId, CUcontext, unsigned long long *)                                                   \
+    X(CtxPushCurrent, CUcontext)                                                                   \
+    X(CtxPopCurrent, CUcontext *)                                                                  \
+    X(ThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)                                      \
+    X(MemHostRegister, void *, size_t, unsigned)                                                   \
+    X(MemHostUnregister, void *)                                                                   \
+    X(MemHostAlloc, void **, size_t, unsigned)                                                     \
+    X(MemFreeHost, void *)                                                                         \
+    X(MemHostGetDevicePointer, CUdeviceptr *, void *, unsigned)                                    \
+    X(MemcpyHtoDAsync, CUdeviceptr, const void *, size_t, CUstream)                                \
+    X(MemcpyDtoHAsync, void *, CUdeviceptr, size_t, CUstream)                                      \
+    X(StreamGetCtx, CUstream, CUcontext *)                                                         \
+    X(StreamGetId, CUstream, unsigned long long *)                                                 \
+    X(StreamIsCapturing, CUstream, CUstreamCaptureStatus *)                                        \
+    X(StreamGetCaptureInfo, CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,            \
+      const CUgraphNode **, size_t *)                                                              \
+    X(EventCreate, CUevent *, unsigned)                                                            \
+    X(EventRecord, CUevent, CUstream)                                                              \
+    X(EventQuery, CUevent)                                                                         \
+    X(EventDestroy, CUevent)                                                                       \
+    X(UserObjectCreate, CUuserObject *, void *, CUhostFn, unsigned, unsigned)                      \
+    X(UserObjectRelease, CUuserObject, unsigned)                                                   \
+    X(GraphRetainUserObject, CUgraph, CUuserObject, unsigned, unsigned)
+
+typedef struct pin_driver_table {
+#define PIN_DRIVER_MEMBER(name, ...) CUresult (*(name))(__VA_ARGS__);
+    PIN_DRIVER_FUNCTIONS(PIN_DRIVER_MEMBER)
+#undef PIN_DRIVER_MEMBER
+} pin_driver_table;
+
+/* Constant once pin_driver_load() has succeeded. */
+extern pin_driver_table pin_driver;
+
+/* Creates no context. PIN_ERR_UNSUPPORTED if there is no driver or no device. */
+pin_status pin_driver_load(int *device_count, int *current_device);
+
+/* PIN_OK for CUDA_SUCCESS; otherwise sets the message "`call` failed: NAME (code)". */
+pin_status pin_driver_check(CUresult result, const char *call);
+
+#endif

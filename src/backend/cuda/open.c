@@ -1,0 +1,47 @@
+#include "backend/cuda/ops.h"
+#include "backend/cuda/scope.h"
+#include "base/error.h"
+
+static const pin_backend_ops ops = {
+    .kind = PIN_BACKEND_CUDA,
+    .lock = pin_cuda_lock,
+    .unlock = pin_cuda_unlock,
+    .allocate = pin_cuda_allocate,
+    .enter = pin_cuda_enter,
+    .leave = pin_cuda_leave,
+    .copy = pin_cuda_copy,
+    .event_create = pin_cuda_event_create,
+    .event_record = pin_cuda_event_record,
+    .event_query = pin_cuda_event_query,
+    .event_destroy = pin_cuda_event_destroy,
+    .watch_graph = pin_cuda_watch_graph,
+};
+
+static pin_status open_device(int ordinal, pin_backend *backend) {
+    CUdevice device = 0;
+    CUcontext context = NULL;
+    int can_register = 0;
+    PIN_TRY(PIN_CU(DeviceGet, &device, ordinal));
+    PIN_TRY(PIN_CU(DeviceGetAttribute, &can_register, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
+                   device));
+    /* Never released: like cudart, we leave the primary context for the life of the process. */
+    PIN_TRY(PIN_CU(DevicePrimaryCtxRetain, &context, device));
+    *backend = (pin_backend){
+        .ops = &ops, .device = ordinal, .context = context, .can_lock = can_register != 0};
+    return PIN_OK;
+}
+
+pin_status pin_cuda_open(int device, pin_backend *backend) {
+    int count = 0;
+    int current = 0;
+    PIN_TRY(pin_driver_load(&count, &current));
+    if (device >= count) {
+        return PIN_FAIL(PIN_ERR_INVALID, "device=%d: only devices 0 to %d are visible", device,
+                        count - 1);
+    }
+    pin_scope scope;
+    PIN_TRY(pin_scope_begin(&scope));
+    pin_status status = open_device(device == PIN_CURRENT_DEVICE ? current : device, backend);
+    pin_scope_end(&scope);
+    return status;
+}

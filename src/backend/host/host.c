@@ -1,0 +1,50 @@
+/* The backend without a GPU: its "device" is ordinary memory, and its copies finish at once. */
+#include "backend/backend.h"
+#include "os/pages.h"
+
+#include <string.h>
+
+static pin_status lock(const pin_backend *backend, pin_region *region) {
+    (void)backend;
+    region->locked = pin_pages_lock(region->base, region->size);
+    region->device_base = region->base;
+    return PIN_OK;
+}
+
+static bool unlock(const pin_backend *backend, const pin_region *region) {
+    (void)backend;
+    if (region->locked) {
+        pin_pages_unlock(region->base, region->size);
+    }
+    return true;
+}
+
+static pin_status enter(const pin_backend *backend, pin_stream stream, pin_lane *lane) {
+    (void)backend;
+    *lane = (pin_lane){.stream = stream};
+    return PIN_OK;
+}
+
+static void leave(pin_lane *lane) {
+    (void)lane;
+}
+
+static pin_status copy(const pin_lane *lane, pin_direction direction, void *to, const void *from,
+                       size_t bytes) {
+    (void)lane;
+    (void)direction;
+    memmove(to, from, bytes);
+    return PIN_OK;
+}
+
+void pin_host_open(pin_backend *backend) {
+    static const pin_backend_ops ops = {
+        .kind = PIN_BACKEND_HOST,
+        .lock = lock,
+        .unlock = unlock,
+        .enter = enter,
+        .leave = leave,
+        .copy = copy,
+    };
+    *backend = (pin_backend){.ops = &ops, .device = PIN_CURRENT_DEVICE, .can_lock = true};
+}
