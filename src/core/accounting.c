@@ -1,0 +1,35 @@
+#include "core/accounting.h"
+
+static size_t at_least_zero(int64_t count) {
+    return count > 0 ? (size_t)count : 0;
+}
+
+pin_stats pin_pool_count(pin_pool *pool) {
+    pin_stats stats = PIN_STATS_INIT;
+    pthread_mutex_lock(&pool->lock);
+    int64_t live = pool->live.bytes;
+    int64_t requested = pool->live.requested;
+    PIN_FOR_EACH(link, &pool->caches) {
+        const pin_cache *cache = PIN_OWNER_OF(link, pin_cache, link);
+        live += cache->live.bytes;
+        requested += cache->live.requested;
+    }
+    stats.pinned_bytes = pool->pinned_bytes;
+    stats.pageable_bytes = pool->pageable_bytes;
+    stats.peak_pinned_bytes = pool->peak_pinned_bytes;
+    stats.limit_bytes = pool->limit;
+    stats.pin_calls = pool->pin_calls;
+    stats.unpin_calls = pool->unpin_calls;
+    pthread_mutex_unlock(&pool->lock);
+
+    stats.live_bytes = at_least_zero(live);
+    stats.requested_bytes = at_least_zero(requested);
+    stats.pending_bytes = at_least_zero(pool->pending_bytes);
+    stats.graph_bytes = at_least_zero(pool->graph_holds.bytes);
+    stats.cached_bytes = pin_excess(stats.pinned_bytes, stats.live_bytes + stats.pending_bytes);
+    return stats;
+}
+
+size_t pin_pool_returning_bytes(const pin_pool *pool) {
+    return at_least_zero(pool->pending_bytes - pool->lost_bytes - pool->graph_holds.bytes);
+}

@@ -1,0 +1,220 @@
+#include "core/block.h"
+
+#include "base/sized.h"
+#include "core/address_map.h"
+#include "core/miss.h"
+#include "core/registry.h"
+#include "os/pages.h"
+
+#include <pinalloc/block.h>
+
+static PIN_ALWAYS_INLINE void count_live(pin_pool *pool, pin_cache *cache, int64_t bytes,
+                                         int64_t requested) {
+    if (PIN_LIKELY(cache != NULL)) {
+        pin_cache_count(cache, bytes, requested);
+    } else {
+        pool->live.requested += requested;
+        pool->live.bytes += bytes;
+    }
+}
+
+static PIN_ALWAYS_INLINE void hand_out(pin_span *block, pin_cache *cache, size_t bytes,
+                                       size_t owner) {
+    block->requested = bytes;
+    count_live(block->pool, cache, (int64_t)block->size, (int64_t)bytes);
+    atomic_store_explicit(&block->state, owner, memory_order_release);
+}
+
+static PIN_NOINLINE pin_status allocate_cold(pin_pool *pool, size_t bytes, size_t alignment,
+                                             size_t owner, pin_span **block) {
+    if (bytes > PIN_MAX_BLOCK || alignment > PIN_MAX_BLOCK) {
+        return PIN_FAIL(PIN_ERR_OVERFLOW,
+                        "cannot allocate %zu bytes aligned to %zu: no address space is that large",
+                        bytes, alignment);
+    }
+    PIN_TRY(pin_pool_resolve(&pool));
+    pin_cache *cache = pin_cache_find(pool);
+    if (cache == NULL) {
+        cache = pin_cache_create(pool);
+    }
+    pin_request request = {.size = pin_block_size(bytes)};
+    request.alignment =
+        pin_max(alignment, request.size >= PIN_LARGE_BLOCK ? pin_page_size() : PIN_MIN_ALIGNMENT);
+    PIN_TRY(pin_pool_miss(pool, cache, request, bytes, block));
+    hand_out(*block, cache, bytes, owner);
+    return PIN_OK;
+}
+
+static PIN_ALWAYS_INLINE pin_span *allocate_warm(pin_pool *pool, size_t bytes, size_t alignment,
+                                                 size_t owner) {
+    if (bytes > PIN_CACHE_LARGEST_BLOCK) {
+        return NULL;
+    }
+    pin_cache *cache = pin_cache_find(
+        pool != NULL ? pool : atomic_load_explicit(&pin_default_pool, memory_order_relaxed));
+    pin_span *block = cache != NULL ? pin_cache_take(cache, pin_block_size(bytes)) : NULL;
+    if (PIN_UNLIKELY(block == NULL)) {
+        return NULL;
+    }
+    if (alignment > PIN_MIN_ALIGNMENT && ((uintptr_t)block->base & (alignment - 1)) != 0) {
+        /* To the heap, or it would be in the way of the next such request too. */
+        pin_cache_put_slow(NULL, block);
+        return NULL;
+    }
+    hand_out(block, cache, bytes, owner);
+    return block;
+}
+
+pin_status pin_block_allocate(pin_pool *pool, size_t bytes, size_t alignment, size_t owner,
+                              pin_span **block) {
+    *block = allocate_warm(pool, bytes, alignment, owner);
+    return *block != NULL ? PIN_OK : allocate_cold(pool, bytes, alignment, owner, block);
+}
+
+static PIN_ALWAYS_INLINE pin_status allocate_for_caller(pin_pool *pool, size_t bytes,
+                                                        size_t alignment, void **out) {
+    *out = NULL;
+    if (bytes == 0) {
+        return PIN_OK;
+    }
+    pin_span *block = allocate_warm(pool, bytes, alignment, PIN_OWNER_CALLER);
+    if (PIN_UNLIKELY(block == NULL)) {
+        PIN_TRY(allocate_cold(pool, bytes, alignment, PIN_OWNER_CALLER, &block));
+    }
+    *out = block->base;
+    return PIN_OK;
+}
+
+pin_status pin_alloc(pin_pool *pool, size_t bytes, void **out) {
+    if (out == NULL) {
+        return PIN_FAIL_NULL("out");
+    }
+    return allocate_for_caller(pool, bytes, PIN_MIN_ALIGNMENT, out);
+}
+
+pin_status pin_alloc_aligned(pin_pool *pool, size_t bytes, size_t alignment, void **out) {
+    if (out == NULL) {
+        return PIN_FAIL_NULL("out");
+    }
+    if (alignment == 0 || (alignment & (alignment - 1)) != 0) {
+        *out = NULL;
+        return PIN_FAIL(PIN_ERR_INVALID, "alignment %zu is not a power of two", alignment);
+    }
+    return allocate_for_caller(pool, bytes, alignment, out);
+}
+
+/* `state` is what the caller last read. */
+static PIN_ALWAYS_INLINE bool release(pin_span *block, size_t owner, size_t state) {
+    /* Once it has no owner, another thread may retire its last fence and reuse the span. */
+    pin_pool *pool = block->pool;
+    int64_t size = (int64_t)block->size;
+    int64_t requested = (int64_t)block->requested;
+    do {
+        if ((state & PIN_OWNER_MASK) != owner) {
+            return false;
+        }
+    } while (!atomic_compare_exchange_weak(&block->state, &state, state - owner));
+
+    /* A thread that only frees has no cache, so blocks go straight back to those who allocate. */
+    pin_cache *cache = pin_cache_find(pool);
+    if (PIN_UNLIKELY(state != owner)) {
+        if ((state & PIN_STATE_IN_GRAPH) != 0) {
+            pool->graph_holds.bytes += size;
+        }
+        if (state < PIN_ONE_HOLD) {
+            pool->lost_bytes += size;
+        }
+        pool->pending_bytes += size;
+    } else if (PIN_UNLIKELY(cache == NULL || !pin_cache_try_put(cache, block))) {
+        pin_cache_put_slow(cache, block);
+    }
+    /* Last: from here the pool may be destroyed. */
+    count_live(pool, cache, -size, -requested);
+    return true;
+}
+
+bool pin_block_release(pin_span *block, size_t owner) {
+    return release(block, owner, atomic_load(&block->state));
+}
+
+static pin_span *find_live(const void *pointer) {
+    pin_span *block = pin_map_find(pointer);
+    return block != NULL && pin_span_owner(block) != 0 ? block : NULL;
+}
+
+static pin_status fail_not_live(const void *pointer) {
+    return PIN_FAIL(PIN_ERR_UNKNOWN_POINTER,
+                    pin_map_find(pointer) != NULL
+                        ? "%p is in a block that was already freed"
+                        : "%p is in no live block: it did not come from libpinalloc, or was "
+                          "already freed",
+                    pointer);
+}
+
+pin_status pin_block_check_freeable(const void *pointer) {
+    const pin_span *block = find_live(pointer);
+    if (block == NULL) {
+        return fail_not_live(pointer);
+    }
+    if (block->base != pointer) {
+        return PIN_FAIL(PIN_ERR_UNKNOWN_POINTER,
+                        "%p is %td bytes inside the block at %p: free its start", pointer,
+                        (const char *)pointer - block->base, (void *)block->base);
+    }
+    if (pin_span_owner(block) == PIN_OWNER_BATCH) {
+        return PIN_FAIL(PIN_ERR_INVALID, "%p is a batch's block: use pin_batch_free()", pointer);
+    }
+    return PIN_OK;
+}
+
+pin_status pin_free(void *block) {
+    pin_span *span = pin_map_find(block);
+    if (PIN_LIKELY(span != NULL)) {
+        size_t state = atomic_load_explicit(&span->state, memory_order_acquire);
+        if (PIN_LIKELY((state & PIN_OWNER_MASK) == PIN_OWNER_CALLER && span->base == block &&
+                       release(span, PIN_OWNER_CALLER, state))) {
+            return PIN_OK;
+        }
+    }
+    if (block == NULL) {
+        return PIN_OK;
+    }
+    PIN_TRY(pin_block_check_freeable(block));
+    /* Live again already: another thread freed it first, and a third got it. */
+    return fail_not_live(block);
+}
+
+pin_status pin_block_hold(const void *pointer, pin_span **block) {
+    *block = pin_map_find(pointer);
+    return *block != NULL && pin_span_try_hold(*block) ? PIN_OK : fail_not_live(pointer);
+}
+
+pin_status pin_block_info(const void *inside_block, pin_block *out) {
+    if (out == NULL) {
+        return PIN_FAIL_NULL("out");
+    }
+    PIN_TRY(pin_sized_clear(out, sizeof *out, "pin_block"));
+    const pin_span *block = find_live(inside_block);
+    if (block == NULL) {
+        return fail_not_live(inside_block);
+    }
+    const pin_region *region = &block->segment->region;
+    pin_block info = {
+        .base = block->base,
+        .size = block->requested,
+        .footprint = block->size,
+        .pool = block->pool,
+        .device_address =
+            region->device_base != NULL ? region->device_base + (block->base - region->base) : NULL,
+        .pinned = region->locked,
+    };
+    pin_sized_write(out, &info, sizeof info);
+    return PIN_OK;
+}
+
+bool pin_is_pinned(const void *start, size_t bytes) {
+    const pin_span *block = find_live(start);
+    return block != NULL && block->segment->region.locked &&
+           pin_max(bytes, 1) <=
+               pin_excess(block->requested, (uintptr_t)start - (uintptr_t)block->base);
+}

@@ -1,0 +1,16 @@
+/* The way from pending back to cached. */
+#ifndef PIN_CORE_RECYCLE_H
+#define PIN_CORE_RECYCLE_H
+
+#include "core/pool_state.h"
+
+/* Takes a list of pending blocks that have lost their last hold. */
+void pin_pool_recycle(pin_pool *pool, pin_span *unused);
+
+/* Recycles what finished fences and ended graphs have let go. */
+void pin_pool_collect(pin_pool *pool, pin_poll depth);
+
+/* Drops a hold that the calling function took. */
+void pin_pool_unhold(pin_span *span);
+
+#endif

@@ -1,0 +1,105 @@
+#include "core/segments.h"
+
+#include "backend/region.h"
+#include "os/pages.h"
+
+#include <stdlib.h>
+
+size_t pin_segments_room_locked(const pin_pool *pool) {
+    return pin_round_down(pin_excess(pool->limit, pool->pinned_bytes + pool->growing_bytes),
+                          pin_page_size());
+}
+
+static void count_pinned_locked(pin_pool *pool, const pin_region *region) {
+    pool->pinned_bytes += region->size;
+    pool->pageable_bytes += region->locked ? 0 : region->size;
+    pool->peak_pinned_bytes = pin_max(pool->peak_pinned_bytes, pool->pinned_bytes);
+    pool->pin_calls++;
+}
+
+static void count_unpinned_locked(pin_pool *pool, const pin_region *region) {
+    pool->pinned_bytes -= region->size;
+    pool->pageable_bytes -= region->locked ? 0 : region->size;
+    pool->unpin_calls++;
+}
+
+/* The segment is in no list. It counts against the limit until it is really gone. */
+static void unpin_locked(pin_pool *pool, pin_segment *segment) {
+    pool->releasing_bytes += segment->region.size;
+    pthread_mutex_unlock(&pool->lock);
+    pin_region_release(&pool->backend, &segment->region);
+    pthread_mutex_lock(&pool->lock);
+    pool->releasing_bytes -= segment->region.size;
+    count_unpinned_locked(pool, &segment->region);
+    free(segment);
+}
+
+pin_status pin_segments_add_locked(pin_pool *pool, size_t size, size_t alignment) {
+    pin_segment *segment = calloc(1, sizeof *segment);
+    if (segment == NULL) {
+        return PIN_FAIL_MALLOC("a segment's record");
+    }
+    pin_region_request request = {
+        .size = size, .alignment = alignment, .crew = pin_pool_crew(pool)};
+    pool->growing_bytes += size;
+    pthread_mutex_unlock(&pool->lock);
+    pin_status status = pin_region_acquire(&pool->backend, &request, &segment->region);
+    pthread_mutex_lock(&pool->lock);
+    pool->growing_bytes -= size;
+    if (status != PIN_OK) {
+        free(segment);
+        return status;
+    }
+    count_pinned_locked(pool, &segment->region);
+    status = pin_heap_add(&pool->heap, segment);
+    if (status != PIN_OK) {
+        unpin_locked(pool, segment);
+    }
+    return status;
+}
+
+static pin_segment *longest_idle_locked(pin_pool *pool, size_t below) {
+    PIN_FOR_EACH(link, &pool->heap.idle) {
+        pin_segment *segment = PIN_OWNER_OF(link, pin_segment, idle_link);
+        if (segment->region.size < below) {
+            return segment;
+        }
+    }
+    return NULL;
+}
+
+size_t pin_segments_release_locked(pin_pool *pool, size_t bytes, size_t below) {
+    /* One at a time, so that the others serve other threads meanwhile. The bound ends the loop when
+     * those threads keep making more idle. */
+    bytes = pin_min(bytes, pool->heap.idle_bytes);
+    size_t released = 0;
+    pin_segment *segment = NULL;
+    while (released < bytes && (segment = longest_idle_locked(pool, below)) != NULL) {
+        released += segment->region.size;
+        pin_heap_remove(&pool->heap, segment);
+        unpin_locked(pool, segment);
+    }
+    return released;
+}
+
+static pin_span *first_block(const pin_segment *segment) {
+    pin_span *span = segment->first;
+    while (span != NULL && span->is_free) {
+        span = span->after;
+    }
+    return span;
+}
+
+void pin_segments_release_all_locked(pin_pool *pool) {
+    pin_segments_release_locked(pool, SIZE_MAX, SIZE_MAX);
+    /* The device may still touch what is left. Only the records go. */
+    PIN_FOR_EACH(link, &pool->heap.segments) {
+        pin_segment *segment = PIN_OWNER_OF(link, pin_segment, link);
+        for (pin_span *lost = first_block(segment); lost != NULL; lost = first_block(segment)) {
+            atomic_store(&lost->state, 0);
+            pin_heap_give(&pool->heap, lost);
+        }
+        pin_heap_remove(&pool->heap, segment);
+        free(segment);
+    }
+}
