@@ -1,0 +1,43 @@
+# Compiled once, for both libraries and for the tests that link the fake runtime.
+add_library(pinalloc_objects OBJECT
+  base/error.c base/sized.c base/version.c
+  os/cgroup.c os/clock.c os/machine.c os/pages.c os/textfile.c os/workers.c
+  backend/open.c backend/region.c backend/host/host.c
+  core/accounting.c core/address_map.c core/block.c core/copy.c core/fences.c core/free_index.c
+  core/graph_holds.c core/growth.c core/heap.c core/miss.c core/options.c core/pool.c
+  core/quantity.c core/recycle.c core/registry.c core/segments.c core/shortage.c core/span.c
+  core/thread_cache.c core/transfer.c
+  nested/batch.c nested/fill.c nested/gather.c nested/line_copy.c nested/pack.c nested/padded.c
+  nested/plan.c nested/survey.c nested/tables.c nested/values.c nested/view.c nested/writer.c)
+target_include_directories(pinalloc_objects PUBLIC . ../include)
+target_compile_options(pinalloc_objects PRIVATE -fno-plt -fno-semantic-interposition)
+set_target_properties(pinalloc_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+if(PINALLOC_HAVE_CUDA)
+  target_sources(pinalloc_objects PRIVATE
+    backend/cuda/driver.c backend/cuda/memory.c backend/cuda/open.c backend/cuda/scope.c
+    backend/cuda/stream.c)
+  target_include_directories(pinalloc_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  target_sources(pinalloc_objects PRIVATE backend/cuda/absent.c)
+endif()
+
+add_library(pinalloc SHARED $<TARGET_OBJECTS:pinalloc_objects>)
+add_library(pinalloc_static STATIC $<TARGET_OBJECTS:pinalloc_objects>)
+foreach(library pinalloc pinalloc_static)
+  add_library(pinalloc::${library} ALIAS ${library})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME pinalloc)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE Threads::Threads)
+  if(PINALLOC_HAVE_CUDA)
+    target_link_libraries(${library} PRIVATE CUDA::cudart)
+  endif()
+endforeach()
+
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/pinalloc.map)
+set_target_properties(pinalloc PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${version_script})
+# nodelete: workers, thread-exit hooks and graph callbacks all run our code after a dlclose.
+target_link_options(pinalloc PRIVATE
+  LINKER:--version-script=${version_script} LINKER:-z,nodelete LINKER:--as-needed)

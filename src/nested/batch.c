@@ -1,0 +1,135 @@
+/* Making and ending batches: where plans meet the pool and the device. */
+#include "nested/batch.h"
+
+#include "core/block.h"
+#include "core/registry.h"
+#include "core/transfer.h"
+#include "nested/pack.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct destination {
+    char *device;
+    size_t capacity;
+    pin_stream stream;
+} destination;
+
+typedef struct upload_state {
+    pin_transfer transfer;
+    char *device;
+} upload_state;
+
+static pin_status send_piece(void *context, size_t start, size_t bytes) {
+    upload_state *upload = context;
+    return pin_transfer_copy(&upload->transfer, PIN_TO_DEVICE, upload->device + start,
+                             upload->transfer.block->base + start, bytes);
+}
+
+static pin_status pack_and_upload(const pin_plan *plan, const pin_batch *batch, pin_crew crew,
+                                  const destination *to) {
+    upload_state upload = {.device = to->device};
+    pin_span *block = NULL;
+    PIN_TRY(pin_block_hold(batch->data, &block));
+    PIN_TRY(pin_transfer_begin(&upload.transfer, block, to->stream, false));
+    pin_status status = PIN_OK;
+    if (upload.transfer.lane.capturing) {
+        /* Nothing runs until the graph does, so pieces would only add nodes. */
+        pin_pack(plan, batch->data, crew, NULL);
+        status = send_piece(&upload, 0, plan->header->bytes);
+    } else {
+        status = pin_pack(plan, batch->data, crew, &(pin_sink){send_piece, &upload});
+    }
+    return pin_transfer_end(&upload.transfer, status);
+}
+
+static pin_status allocate_batch(pin_pool *pool, const pin_batch_header *header, pin_batch **out) {
+    size_t header_bytes = pin_header_bytes(header->field_count);
+    pin_batch *batch = malloc(sizeof *batch + header_bytes);
+    if (batch == NULL) {
+        return PIN_FAIL_MALLOC("a batch's record");
+    }
+    pin_status status =
+        pin_block_allocate(pool, header->bytes, PIN_PART_ALIGNMENT, PIN_OWNER_BATCH, &batch->block);
+    if (status != PIN_OK) {
+        free(batch);
+        return status;
+    }
+    batch->data = batch->block->base;
+    batch->header = memcpy(batch + 1, header, header_bytes);
+    *out = batch;
+    return PIN_OK;
+}
+
+static pin_status carry_out(pin_pool *pool, const pin_plan *plan, const destination *to,
+                            pin_batch **out) {
+    if (to != NULL && to->capacity < plan->header->bytes) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "the batch needs %zu bytes, but the device buffer's capacity is %zu; "
+                        "pin_nested_size() gives the size beforehand",
+                        (size_t)plan->header->bytes, to->capacity);
+    }
+    pin_batch *batch = NULL;
+    PIN_TRY(allocate_batch(pool, plan->header, &batch));
+    pin_crew crew = pin_pool_crew(pool);
+    pin_status status = to != NULL ? pack_and_upload(plan, batch, crew, to)
+                                   : pin_pack(plan, batch->data, crew, NULL);
+    if (status != PIN_OK) {
+        pin_batch_free(batch);
+        return status;
+    }
+    *out = batch;
+    return PIN_OK;
+}
+
+static pin_status make_batch(pin_pool *pool, const pin_field *fields, size_t field_count,
+                             bool with_values, const destination *to, pin_batch **out) {
+    if (out == NULL) {
+        return PIN_FAIL(PIN_ERR_INVALID, "`out` is NULL: there is nowhere to return the batch");
+    }
+    *out = NULL;
+    if (to != NULL && to->device == NULL) {
+        return PIN_FAIL(PIN_ERR_INVALID, "`device` is NULL: there is nowhere to upload the batch");
+    }
+    PIN_TRY(pin_pool_resolve(&pool));
+    pin_plan plan;
+    PIN_TRY(pin_plan_make(fields, field_count, with_values, pin_pool_crew(pool), &plan));
+    pin_status status = carry_out(pool, &plan, to, out);
+    pin_plan_free(&plan);
+    return status;
+}
+
+pin_status pin_nested(pin_pool *pool, const pin_field *fields, size_t field_count,
+                      pin_batch **out) {
+    return make_batch(pool, fields, field_count, true, NULL, out);
+}
+
+pin_status pin_nested_reserve(pin_pool *pool, const pin_field *fields, size_t field_count,
+                              pin_batch **out) {
+    return make_batch(pool, fields, field_count, false, NULL, out);
+}
+
+pin_status pin_nested_to_device(pin_pool *pool, const pin_field *fields, size_t field_count,
+                                void *device, size_t capacity, pin_stream stream, pin_batch **out) {
+    return make_batch(pool, fields, field_count, true, &(destination){device, capacity, stream},
+                      out);
+}
+
+pin_status pin_nested_size(const pin_field *fields, size_t field_count, size_t *bytes) {
+    if (bytes == NULL) {
+        return PIN_FAIL_NULL("bytes");
+    }
+    *bytes = 0;
+    pin_plan plan;
+    PIN_TRY(pin_plan_make(fields, field_count, false, PIN_CREW_ALONE, &plan));
+    *bytes = plan.header->bytes;
+    pin_plan_free(&plan);
+    return PIN_OK;
+}
+
+void pin_batch_free(pin_batch *batch) {
+    if (batch != NULL) {
+        pin_block_release(batch->block, PIN_OWNER_BATCH);
+        free(batch);
+    }
+}

@@ -1,0 +1,127 @@
+#include "nested/pack.h"
+
+#include "base/bits.h"
+#include "nested/fill.h"
+#include "os/clock.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+/* Work is measured in bytes, and an item costs about as much as this many more. */
+#define ITEM_WORK 64
+/* Less than this is done before a worker could help. */
+#define SOLO_WORK (128 * PIN_KIB)
+#define WORK_A_THREAD (48 * PIN_KIB)
+
+/* Enough chunks that threads finish together, few enough that starting one is cheap. */
+#define CHUNKS_A_THREAD 4
+#define SMALLEST_CHUNK (16 * PIN_KIB)
+#define LARGEST_CHUNK (128 * PIN_KIB)
+#define MOST_CHUNKS 4096
+
+/* Each copy leaves the link idle for the time that it needs to move about this much. */
+#define COPY_OVERHEAD (192 * PIN_KIB)
+
+typedef struct packing {
+    const pin_plan *plan;
+    char *batch;
+    size_t bytes;
+    size_t chunk_bytes;
+    size_t chunk_count;
+    pin_line_copy *copy_lines;
+    _Alignas(PIN_CACHE_LINE) atomic_size_t next_chunk;
+    _Alignas(PIN_CACHE_LINE) atomic_bool finished[MOST_CHUNKS];
+} packing;
+
+/* False when none is left. */
+static bool pack_a_chunk(packing *work) {
+    size_t chunk = atomic_fetch_add_explicit(&work->next_chunk, 1, memory_order_relaxed);
+    if (chunk >= work->chunk_count) {
+        return false;
+    }
+    size_t start = chunk * work->chunk_bytes;
+    pin_fill(work->plan, work->batch, start, pin_min(start + work->chunk_bytes, work->bytes),
+             work->copy_lines);
+    atomic_store_explicit(&work->finished[chunk], true, memory_order_release);
+    return true;
+}
+
+static void pack_chunks(void *work) {
+    while (pack_a_chunk(work)) {
+    }
+}
+
+/* Smaller pieces start the link sooner and leave less to send after the last chunk, but each costs
+ * its overhead. The sum is least at the geometric mean of the overhead and the batch. */
+static size_t piece_bytes(size_t batch_bytes) {
+    size_t product = batch_bytes / PIN_KIB * (COPY_OVERHEAD / PIN_KIB) + 1;
+    size_t guess = (size_t)1 << ((pin_log2(product) + 1) / 2);
+    return pin_max((guess + product / guess) / 2 * PIN_KIB, COPY_OVERHEAD);
+}
+
+static pin_status pack_and_send(packing *work, const pin_sink *sink) {
+    size_t piece = piece_bytes(work->bytes);
+    size_t finished_chunks = 0;
+    bool chunks_left = true;
+    pin_backoff backoff = {0};
+    for (size_t sent = 0; sent < work->bytes;) {
+        if (!chunks_left) {
+            pin_backoff_pause(&backoff);
+        } else if (!pack_a_chunk(work)) {
+            chunks_left = false;
+            backoff = pin_backoff_start(PIN_FOREVER);
+        }
+        while (finished_chunks < work->chunk_count &&
+               atomic_load_explicit(&work->finished[finished_chunks], memory_order_acquire)) {
+            finished_chunks++;
+        }
+        size_t ready = pin_min(finished_chunks * work->chunk_bytes, work->bytes);
+        if (ready == work->bytes || ready - sent >= piece) {
+            pin_status status = sink->send(sink->context, sent, ready - sent);
+            if (status != PIN_OK) {
+                atomic_store(&work->next_chunk, work->chunk_count);
+                return status;
+            }
+            sent = ready;
+        }
+    }
+    return PIN_OK;
+}
+
+size_t pin_pack_threads(const pin_plan *plan) {
+    size_t work = plan->header->bytes + plan->item_count * ITEM_WORK;
+    for (size_t i = 0; !plan->with_values && i < plan->header->field_count; i++) {
+        const pin_field_record *record = &plan->header->fields[i];
+        work -= record->layout == PIN_PADDED ? 0 : record->values.bytes;
+    }
+    return work < SOLO_WORK ? 1 : work / WORK_A_THREAD;
+}
+
+pin_status pin_pack(const pin_plan *plan, char *batch, pin_crew crew, const pin_sink *sink) {
+    size_t bytes = plan->header->bytes;
+    size_t threads = pin_min(pin_pack_threads(plan), crew.threads);
+    size_t chunk_bytes = threads == 1 ? LARGEST_CHUNK
+                                      : pin_clamp(bytes / (threads * CHUNKS_A_THREAD),
+                                                  SMALLEST_CHUNK, LARGEST_CHUNK);
+
+    packing work;
+    work.plan = plan;
+    work.batch = batch;
+    work.bytes = bytes;
+    work.chunk_bytes =
+        pin_round_up(pin_max(chunk_bytes, pin_divide_up(bytes, MOST_CHUNKS)), 4 * PIN_KIB);
+    work.chunk_count = pin_divide_up(bytes, work.chunk_bytes);
+    work.copy_lines = pin_line_copies()[0];
+    atomic_init(&work.next_chunk, 0);
+    memset((void *)work.finished, 0, work.chunk_count * sizeof *work.finished);
+
+    pin_status status = PIN_OK;
+    pin_job *job = pin_job_start(crew, threads, pack_chunks, &work);
+    if (sink != NULL) {
+        status = pack_and_send(&work, sink);
+    } else {
+        pack_chunks(&work);
+    }
+    pin_job_finish(job);
+    return status;
+}

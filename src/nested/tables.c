@@ -1,0 +1,42 @@
+#include "nested/parts.h"
+
+static PIN_ALWAYS_INLINE size_t fill_offsets(char *to, const pin_field *field, size_t first,
+                                             size_t count, size_t units, size_t width) {
+    for (size_t i = 0; i < count; i++) {
+        /* Little-endian, so an int32 is the first half. */
+        memcpy(to + i * width, &units, width);
+        if (first + i < field->count) {
+            units += pin_item_units(field, &field->items[first + i]);
+        }
+    }
+    return units;
+}
+
+void pin_write_offsets(pin_writer *writer, const pin_field_plan *plan, size_t start, size_t bytes) {
+    const pin_field field = plan->field;
+    size_t width = pin_element_bytes(field.offsets_dtype);
+    size_t entry = start / width;
+    size_t units = plan->group_starts[entry / PIN_GROUP_ITEMS];
+    for (size_t i = pin_round_down(entry, PIN_GROUP_ITEMS); i < entry; i++) {
+        units += pin_item_units(&field, &field.items[i]);
+    }
+    while (bytes > 0) {
+        size_t piece = pin_min(bytes, PIN_WRITER_ROOM);
+        char *to = pin_writer_room(writer);
+        units = width == 4 ? fill_offsets(to, &field, entry, piece / 4, units, 4)
+                           : fill_offsets(to, &field, entry, piece / 8, units, 8);
+        pin_writer_commit(writer, piece);
+        entry += piece / width;
+        bytes -= piece;
+    }
+}
+
+void pin_write_sizes(pin_writer *writer, const pin_field_plan *plan, size_t start, size_t bytes) {
+    size_t shape_bytes = (size_t)plan->field.ndim * sizeof(int64_t);
+    const pin_tensor *item = &plan->field.items[start / shape_bytes];
+    for (size_t skip = start % shape_bytes; bytes > 0; skip = 0, item++) {
+        size_t piece = pin_min(shape_bytes - skip, bytes);
+        pin_write(writer, (const char *)item->shape + skip, piece, PIN_NOTHING_UPCOMING);
+        bytes -= piece;
+    }
+}

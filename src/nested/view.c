@@ -1,0 +1,138 @@
+/* Finding fields and items in a packed batch. */
+#include "base/error.h"
+#include "base/sized.h"
+#include "nested/batch.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+void *pin_batch_data(const pin_batch *batch) {
+    return batch != NULL ? batch->data : NULL;
+}
+
+size_t pin_batch_bytes(const pin_batch *batch) {
+    return batch != NULL ? batch->header->bytes : 0;
+}
+
+size_t pin_batch_field_count(const pin_batch *batch) {
+    return batch != NULL ? batch->header->field_count : 0;
+}
+
+static pin_status find_field(const pin_batch *batch, size_t field,
+                             const pin_field_record **record) {
+    if (batch == NULL) {
+        return PIN_FAIL(PIN_ERR_INVALID, "`batch` is NULL");
+    }
+    if (field >= batch->header->field_count) {
+        return PIN_FAIL(PIN_ERR_INVALID, "there is no field %zu: the batch has %u", field,
+                        batch->header->field_count);
+    }
+    *record = &batch->header->fields[field];
+    return PIN_OK;
+}
+
+static void *address_of(char *base, pin_part part) {
+    return part.at != 0 ? base + part.at : NULL;
+}
+
+pin_status pin_batch_view(const pin_batch *batch, size_t field, void *base, pin_view *out) {
+    if (out == NULL) {
+        return PIN_FAIL_NULL("out");
+    }
+    const pin_field_record *record = NULL;
+    PIN_TRY(pin_sized_clear(out, sizeof *out, "pin_view"));
+    PIN_TRY(find_field(batch, field, &record));
+    base = base != NULL ? base : batch->data;
+    pin_view view = {
+        .values = address_of(base, record->values),
+        .values_bytes = record->values.bytes,
+        .offsets = address_of(base, record->offsets),
+        .sizes = address_of(base, record->sizes),
+        .count = record->count,
+        .max_rows = record->max_rows,
+        .dtype = record->dtype,
+        .offsets_dtype = record->offsets_dtype,
+        .ndim = record->ndim,
+        .layout = record->layout,
+        .element_bytes = (int32_t)pin_element_bytes(record->dtype),
+        .values_ndim = pin_values_ndim(record),
+    };
+    memcpy(view.values_shape, record->values_shape, sizeof view.values_shape);
+    pin_sized_write(out, &view, sizeof view);
+    return PIN_OK;
+}
+
+static int64_t offset_at(const pin_batch *batch, const pin_field_record *record, size_t index) {
+    const void *table = batch->data + record->offsets.at;
+    return record->offsets_dtype == PIN_INT32 ? ((const int32_t *)table)[index]
+                                              : ((const int64_t *)table)[index];
+}
+
+/* Sets the C-order strides of `shape`, and returns its bytes: negative if it is no valid shape. */
+static int64_t set_strides(pin_item *item, const int64_t *shape) {
+    int64_t stride = (int64_t)pin_element_bytes(item->dtype);
+    bool empty = false;
+    for (int32_t axis = item->ndim - 1; axis >= 0; axis--) {
+        item->strides[axis] = stride;
+        empty |= shape[axis] == 0;
+        if (shape[axis] < 0 ||
+            __builtin_mul_overflow(stride, shape[axis] + (shape[axis] == 0), &stride)) {
+            return -1;
+        }
+    }
+    return empty ? 0 : stride;
+}
+
+/* The caller can write to the tables, so nothing read from them is trusted. Returns the item's
+ * offset in the values, or a negative number. */
+static int64_t describe(const pin_batch *batch, const pin_field_record *record, size_t index,
+                        pin_item *item) {
+    size_t shape_bytes = (size_t)record->ndim * sizeof(int64_t);
+    const int64_t *values_shape = record->values_shape;
+    memcpy(item->shape,
+           record->layout == PIN_JAGGED
+               ? (const void *)values_shape
+               : (const void *)(batch->data + record->sizes.at + index * shape_bytes),
+           shape_bytes);
+    if (record->layout == PIN_PADDED) {
+        for (int32_t axis = 0; axis < record->ndim; axis++) {
+            if (item->shape[axis] < 0 || item->shape[axis] > values_shape[axis + 1]) {
+                return -1;
+            }
+        }
+        return set_strides(item, values_shape + 1) * (int64_t)index;
+    }
+    int64_t start = offset_at(batch, record, index);
+    int64_t end = offset_at(batch, record, index + 1);
+    if (start < 0 || end < start || end > values_shape[0]) {
+        return -1;
+    }
+    if (record->layout == PIN_JAGGED && record->ndim > 0) {
+        item->shape[0] = end - start;
+    }
+    int64_t unit_bytes = values_shape[0] > 0 ? (int64_t)record->values.bytes / values_shape[0] : 0;
+    return set_strides(item, item->shape) == (end - start) * unit_bytes ? start * unit_bytes : -1;
+}
+
+pin_status pin_batch_item(const pin_batch *batch, size_t field, size_t index, pin_item *out) {
+    if (out == NULL) {
+        return PIN_FAIL_NULL("out");
+    }
+    const pin_field_record *record = NULL;
+    PIN_TRY(pin_sized_clear(out, sizeof *out, "pin_item"));
+    PIN_TRY(find_field(batch, field, &record));
+    if (index >= record->count) {
+        return PIN_FAIL(PIN_ERR_INVALID, "there is no item %zu: field %zu has %zu", index, field,
+                        (size_t)record->count);
+    }
+    pin_item item = {.dtype = record->dtype, .ndim = record->ndim};
+    int64_t offset = describe(batch, record, index, &item);
+    if (offset < 0) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "field %zu, item %zu: the batch's tables have been overwritten", field,
+                        index);
+    }
+    item.data = batch->data + record->values.at + offset;
+    pin_sized_write(out, &item, sizeof item);
+    return PIN_OK;
+}
