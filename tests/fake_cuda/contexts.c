@@ -1,0 +1,129 @@
+/* Devices, their primary contexts, and each thread's stack of current ones. */
+#include "fake_cuda/state.h"
+
+static struct CUctx_st primaries[FAKE_DEVICES] = {{.device = 0}, {.device = 1}};
+static unsigned long long last_id;
+static _Thread_local CUcontext stack[4];
+static _Thread_local size_t top;
+
+CUcontext fake_activate(int device) {
+    if (primaries[device].id == 0) {
+        primaries[device].id = ++last_id;
+    }
+    return &primaries[device];
+}
+
+CUcontext fake_current(void) {
+    return stack[top];
+}
+
+static CUresult check(const struct CUctx_st *context) {
+    if (context == NULL) {
+        return CUDA_ERROR_INVALID_CONTEXT;
+    }
+    return context->id != 0 ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult fake_check_current(void) {
+    return check(fake_current());
+}
+
+void fake_bind(CUcontext context) {
+    stack[top] = context;
+}
+
+void fake_reset(CUcontext context) {
+    fake_drop_registrations(context);
+    for (fake_timeline *timeline = fake_timelines; timeline != NULL; timeline = timeline->next) {
+        if (timeline->context == context) {
+            timeline->context = NULL;
+        }
+    }
+    context->id = 0;
+}
+
+bool fake_cuda_has_context(int device) {
+    fake_lock();
+    bool active = primaries[device].id != 0;
+    fake_unlock();
+    return active;
+}
+
+static CUresult get_error_name(CUresult error, const char **name) {
+    switch (error) {
+    case CUDA_ERROR_INVALID_VALUE:
+        *name = "CUDA_ERROR_INVALID_VALUE";
+        return CUDA_SUCCESS;
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        *name = "CUDA_ERROR_OUT_OF_MEMORY";
+        return CUDA_SUCCESS;
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+        *name = "CUDA_ERROR_ILLEGAL_ADDRESS";
+        return CUDA_SUCCESS;
+    default:
+        *name = NULL;
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+static CUresult device_get(CUdevice *device, int ordinal) {
+    FAKE_DRIVER_CALL("cuDeviceGet", (*device = ordinal, CUDA_SUCCESS));
+}
+
+static CUresult read_attribute(int *value, CUdevice_attribute attribute) {
+    if (attribute != CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    *value = !fake_cuda.cannot_register;
+    return CUDA_SUCCESS;
+}
+
+static CUresult device_get_attribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    (void)device;
+    FAKE_DRIVER_CALL("cuDeviceGetAttribute", read_attribute(value, attribute));
+}
+
+static CUresult primary_retain(CUcontext *context, CUdevice device) {
+    FAKE_DRIVER_CALL("cuDevicePrimaryCtxRetain", (*context = fake_activate(device), CUDA_SUCCESS));
+}
+
+static CUresult get_current(CUcontext *context) {
+    FAKE_DRIVER_CALL("cuCtxGetCurrent", (*context = fake_current(), CUDA_SUCCESS));
+}
+
+static CUresult read_id(CUcontext context, unsigned long long *id) {
+    CUresult result = check(context);
+    if (result == CUDA_SUCCESS) {
+        *id = context->id;
+    }
+    return result;
+}
+
+static CUresult get_id(CUcontext context, unsigned long long *id) {
+    FAKE_DRIVER_CALL("cuCtxGetId", read_id(context, id));
+}
+
+static CUresult push(CUcontext context) {
+    FAKE_DRIVER_CALL("cuCtxPushCurrent", (stack[++top] = context, CUDA_SUCCESS));
+}
+
+/* Undoing a push cannot fail. */
+static CUresult pop(CUcontext *context) {
+    if (top == 0) {
+        fake_abort("cuCtxPopCurrent without a push");
+    }
+    *context = stack[top--];
+    return CUDA_SUCCESS;
+}
+
+const fake_entry fake_context_entries[] = {
+    FAKE_ENTRY("cuGetErrorName", get_error_name),
+    FAKE_ENTRY("cuDeviceGet", device_get),
+    FAKE_ENTRY("cuDeviceGetAttribute", device_get_attribute),
+    FAKE_ENTRY("cuDevicePrimaryCtxRetain", primary_retain),
+    FAKE_ENTRY("cuCtxGetCurrent", get_current),
+    FAKE_ENTRY("cuCtxGetId", get_id),
+    FAKE_ENTRY("cuCtxPushCurrent", push),
+    FAKE_ENTRY("cuCtxPopCurrent", pop),
+    {NULL, NULL},
+};

@@ -1,0 +1,205 @@
+/* Device memory, registrations, and the checks on a copy. Like the driver, it tracks ranges by the
+ * byte: two may share a page. */
+#include "fake_cuda/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+typedef struct range {
+    struct range *next;
+    uintptr_t start;
+    size_t bytes;
+    CUcontext context;
+    bool from_driver;
+    bool read_only;
+} range;
+
+static range *device_ranges;
+static range *pinned_ranges;
+
+static range *add(range **list, const void *start, size_t bytes) {
+    range *added = fake_new(sizeof *added);
+    *added = (range){*list, (uintptr_t)start, bytes, fake_current(), false, false};
+    *list = added;
+    return added;
+}
+
+/* The link to a range that overlaps, or to the end of the list. */
+static range **find(range **list, const void *start, size_t bytes) {
+    uintptr_t address = (uintptr_t)start;
+    while (*list != NULL &&
+           (address >= (*list)->start + (*list)->bytes || address + bytes <= (*list)->start)) {
+        list = &(*list)->next;
+    }
+    return list;
+}
+
+static bool covers(const range *whole, const void *start, size_t bytes) {
+    return whole != NULL && (uintptr_t)start >= whole->start &&
+           (uintptr_t)start + bytes <= whole->start + whole->bytes;
+}
+
+static void drop(range **link) {
+    range *gone = *link;
+    *link = gone->next;
+    if (gone->from_driver) {
+        munmap((void *)gone->start, gone->bytes);
+    }
+    free(gone);
+}
+
+void *fake_device_alloc(size_t bytes) {
+    void *base = aligned_alloc(256, (bytes + 255) / 256 * 256);
+    if (base != NULL) {
+        add(&device_ranges, base, bytes);
+    }
+    return base;
+}
+
+void fake_device_free(void *base) {
+    range **link = find(&device_ranges, base, 1);
+    if (*link == NULL) {
+        fake_abort("cudaFree of memory that is not the device's");
+    }
+    drop(link);
+    free(base);
+}
+
+CUresult fake_copy(void *to, const void *from, size_t bytes, bool upload, CUstream stream) {
+    const void *device = upload ? to : from;
+    const void *host = upload ? from : to;
+    const range *pinned = *find(&pinned_ranges, host, 1);
+    if (!covers(*find(&device_ranges, device, 1), device, bytes) ||
+        (pinned != NULL && (!covers(pinned, host, bytes) || (pinned->read_only && !upload)))) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    return fake_enqueue(stream,
+                        (fake_op){.kind = FAKE_COPY, .to = to, .from = from, .bytes = bytes});
+}
+
+void fake_drop_registrations(CUcontext context) {
+    for (range **link = &pinned_ranges; *link != NULL;) {
+        if ((*link)->context == context) {
+            drop(link);
+        } else {
+            link = &(*link)->next;
+        }
+    }
+}
+
+size_t fake_cuda_pinned_bytes(void) {
+    size_t bytes = 0;
+    fake_lock();
+    for (const range *at = pinned_ranges; at != NULL; at = at->next) {
+        bytes += at->bytes;
+    }
+    fake_unlock();
+    return bytes;
+}
+
+static CUresult check_may_pin(size_t bytes) {
+    CUresult result = fake_check_current();
+    if (result == CUDA_SUCCESS) {
+        result = fake_check_capture_allows();
+    }
+    if (result == CUDA_SUCCESS && fake_cuda.largest_pin != 0 && bytes > fake_cuda.largest_pin) {
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return result;
+}
+
+static CUresult register_range(void *start, size_t bytes, unsigned flags) {
+    fake_pass_pin_gate();
+    CUresult result = fake_cuda.cannot_register ? CUDA_ERROR_NOT_SUPPORTED : check_may_pin(bytes);
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    const range *overlap = *find(&pinned_ranges, start, bytes);
+    if (overlap != NULL) {
+        return overlap->from_driver ? CUDA_ERROR_INVALID_VALUE
+                                    : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    }
+    add(&pinned_ranges, start, bytes)->read_only = (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0;
+    return CUDA_SUCCESS;
+}
+
+static CUresult host_register(void *start, size_t bytes, unsigned flags) {
+    FAKE_DRIVER_CALL("cuMemHostRegister", register_range(start, bytes, flags));
+}
+
+static CUresult allocate(void **out, size_t bytes) {
+    CUresult result = check_may_pin(bytes);
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    add(&pinned_ranges, base, bytes)->from_driver = true;
+    *out = base;
+    return CUDA_SUCCESS;
+}
+
+static CUresult host_alloc(void **out, size_t bytes, unsigned flags) {
+    (void)flags;
+    FAKE_DRIVER_CALL("cuMemHostAlloc", allocate(out, bytes));
+}
+
+static CUresult unpin(void *start, bool from_driver) {
+    CUresult result = fake_check_current();
+    if (result == CUDA_SUCCESS) {
+        result = fake_check_capture_allows();
+    }
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    fake_finish_all();
+    range **link = find(&pinned_ranges, start, 1);
+    if (*link == NULL) {
+        return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+    }
+    if ((*link)->start != (uintptr_t)start || (*link)->from_driver != from_driver) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    drop(link);
+    return CUDA_SUCCESS;
+}
+
+static CUresult host_unregister(void *start) {
+    FAKE_DRIVER_CALL("cuMemHostUnregister", unpin(start, false));
+}
+
+static CUresult free_host(void *start) {
+    FAKE_DRIVER_CALL("cuMemFreeHost", unpin(start, true));
+}
+
+static CUresult get_device_pointer(CUdeviceptr *out, void *host, unsigned flags) {
+    (void)flags;
+    FAKE_DRIVER_CALL("cuMemHostGetDevicePointer", *find(&pinned_ranges, host, 1) != NULL
+                                                      ? (*out = (uintptr_t)host, CUDA_SUCCESS)
+                                                      : CUDA_ERROR_INVALID_VALUE);
+}
+
+static CUresult upload(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+    FAKE_DRIVER_CALL("cuMemcpyHtoDAsync",
+                     fake_copy((void *)(uintptr_t)to, from, bytes, true, stream));
+}
+
+static CUresult download(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    FAKE_DRIVER_CALL("cuMemcpyDtoHAsync",
+                     fake_copy(to, (void *)(uintptr_t)from, bytes, false, stream));
+}
+
+const fake_entry fake_memory_entries[] = {
+    FAKE_ENTRY("cuMemHostRegister", host_register),
+    FAKE_ENTRY("cuMemHostUnregister", host_unregister),
+    FAKE_ENTRY("cuMemHostAlloc", host_alloc),
+    FAKE_ENTRY("cuMemFreeHost", free_host),
+    FAKE_ENTRY("cuMemHostGetDevicePointer", get_device_pointer),
+    FAKE_ENTRY("cuMemcpyHtoDAsync", upload),
+    FAKE_ENTRY("cuMemcpyDtoHAsync", download),
+    {NULL, NULL},
+};

@@ -1,0 +1,256 @@
+/* The cudart functions that the library and its tests call. */
+#include "fake_cuda/state.h"
+
+#include <cuda_runtime_api.h>
+
+#include <string.h>
+
+static _Thread_local cudaError_t pending_error;
+static unsigned long long last_capture_id;
+
+/* Like cudart, gives the thread a context if it has none. */
+static void begin(void) {
+    fake_lock();
+    fake_bind(fake_activate(fake_current() != NULL ? fake_current()->device : 0));
+}
+
+static cudaError_t end(CUresult result) {
+    fake_unlock();
+    if (result != CUDA_SUCCESS) {
+        pending_error = (cudaError_t)result;
+    }
+    return (cudaError_t)result;
+}
+
+static void *look_up(const char *name) {
+    const fake_entry *tables[] = {fake_context_entries, fake_stream_entries, fake_memory_entries,
+                                  fake_graph_entries};
+    void *address = NULL;
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) {
+        for (const fake_entry *entry = tables[i]; entry->name != NULL; entry++) {
+            if (strcmp(entry->name, name) == 0) {
+                memcpy(&address, &entry->function, sizeof address);
+            }
+        }
+    }
+    return address;
+}
+
+static CUresult get_proc_address(const char *name, void **function, int version, cuuint64_t flags,
+                                 const CUdriverProcAddressQueryResult *found) {
+    (void)version;
+    (void)flags;
+    (void)found;
+    FAKE_DRIVER_CALL("cuGetProcAddress", (*function = look_up(name), CUDA_SUCCESS));
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): NVIDIA's are camelCase. */
+#if CUDART_VERSION >= 13000
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
+                                             unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *found) {
+    (void)version;
+#else
+cudaError_t cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags,
+                                    enum cudaDriverEntryPointQueryResult *found) {
+#endif
+    (void)flags;
+    (void)found;
+    *function = look_up(name);
+    if (strcmp(name, "cuGetProcAddress") == 0) {
+        fake_entry entry = FAKE_ENTRY(name, get_proc_address);
+        memcpy(function, &entry.function, sizeof *function);
+    }
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetLastError(void) {
+    cudaError_t error = pending_error;
+    pending_error = cudaSuccess;
+    return error;
+}
+
+const char *cudaGetErrorName(cudaError_t error) {
+    return error == cudaSuccess ? "cudaSuccess" : "cudaErrorOfTheFake";
+}
+
+const char *cudaGetErrorString(cudaError_t error) {
+    return cudaGetErrorName(error);
+}
+
+cudaError_t cudaDriverGetVersion(int *version) {
+    *version = fake_cuda.driver_version;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    fake_lock();
+    if (fake_cuda.device_count_error == 0) {
+        *count = FAKE_DEVICES;
+    }
+    return end((CUresult)fake_cuda.device_count_error);
+}
+
+cudaError_t cudaGetDevice(int *device) {
+    fake_lock();
+    *device = fake_current() != NULL ? fake_current()->device : 0;
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaSetDevice(int device) {
+    fake_lock();
+    if (device < 0 || device >= FAKE_DEVICES) {
+        return end(CUDA_ERROR_INVALID_DEVICE);
+    }
+    fake_bind(fake_activate(device));
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaDeviceSynchronize(void) {
+    begin();
+    fake_finish_all();
+    return end((CUresult)fake_cuda.lasting_error);
+}
+
+cudaError_t cudaDeviceReset(void) {
+    begin();
+    fake_reset(fake_current());
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaMalloc(void **out, size_t bytes) {
+    begin();
+    CUresult result = fake_check_capture_allows();
+    if (result == CUDA_SUCCESS && (*out = fake_device_alloc(bytes)) == NULL) {
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return end(result);
+}
+
+cudaError_t cudaFree(void *base) {
+    begin();
+    if (base != NULL) {
+        fake_finish_all();
+        fake_device_free(base);
+    }
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaHostRegister(void *start, size_t bytes, unsigned flags) {
+    CUresult (*call)(void *, size_t, unsigned) = NULL;
+    void *address = look_up("cuMemHostRegister");
+    memcpy(&call, &address, sizeof address);
+    cudaFree(NULL);
+    CUresult result = call(start, bytes, flags);
+    fake_lock();
+    return end(result);
+}
+
+cudaError_t cudaHostUnregister(void *start) {
+    CUresult (*call)(void *) = NULL;
+    void *address = look_up("cuMemHostUnregister");
+    memcpy(&call, &address, sizeof address);
+    CUresult result = call(start);
+    fake_lock();
+    return end(result);
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    begin();
+    return end(fake_copy(to, from, bytes, kind == cudaMemcpyHostToDevice, stream));
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+    begin();
+    *stream = fake_stream_create(flags != cudaStreamNonBlocking);
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    begin();
+    fake_stream_destroy(stream);
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    begin();
+    fake_timeline *timeline = NULL;
+    CUresult result = fake_timeline_of(stream, &timeline);
+    if (result == CUDA_SUCCESS) {
+        fake_finish(timeline);
+    }
+    return end(result);
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
+    begin();
+    fake_timeline *timeline = NULL;
+    CUresult result = fake_timeline_of(stream, &timeline);
+    if (result == CUDA_SUCCESS) {
+        timeline->capture = fake_new(sizeof *timeline->capture);
+        timeline->capture->references = 1;
+        timeline->capture_mode = (CUstreamCaptureMode)mode;
+        timeline->capture_thread = pthread_self();
+        timeline->capture_id = ++last_capture_id;
+    }
+    return end(result);
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
+    begin();
+    fake_timeline *timeline = NULL;
+    CUresult result = fake_timeline_of(stream, &timeline);
+    if (result != CUDA_SUCCESS) {
+        return end(result);
+    }
+    *graph = timeline->capture;
+    timeline->capture = NULL;
+    if (timeline->capture_ruined) {
+        timeline->capture_ruined = false;
+        fake_graph_release(*graph);
+        *graph = NULL;
+        result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    }
+    return end(result);
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) {
+    (void)nodes;
+    begin();
+    *count = 0;
+    for (const fake_op *op = graph->ops; op != NULL; op = op->next) {
+        ++*count;
+    }
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 unsigned long long flags) {
+    (void)flags;
+    begin();
+    graph->references++;
+    *executable = (cudaGraphExec_t)graph;
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+    begin();
+    CUgraph graph = (CUgraph)executable;
+    for (const fake_op *op = graph->ops; op != NULL; op = op->next) {
+        fake_enqueue(stream, *op);
+    }
+    graph->references++;
+    return end(fake_enqueue(stream, (fake_op){.kind = FAKE_RELEASE_GRAPH, .to = graph}));
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+    begin();
+    fake_graph_release(graph);
+    return end(CUDA_SUCCESS);
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+    return cudaGraphDestroy((cudaGraph_t)executable);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

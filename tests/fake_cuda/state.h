@@ -1,0 +1,120 @@
+/* What the parts of the fake share. One lock guards everything. */
+#ifndef FAKE_CUDA_STATE_H
+#define FAKE_CUDA_STATE_H
+
+#include "fake_cuda/fake_cuda.h"
+
+#include <cuda.h>
+
+#include <pthread.h>
+#include <stdint.h>
+
+#define FAKE_DEVICES 2
+
+struct CUctx_st {
+    int device;
+    unsigned long long id; /* 0 while inactive */
+};
+
+typedef enum fake_op_kind {
+    FAKE_COPY,
+    FAKE_WAIT,
+    FAKE_RELEASE_GRAPH
+} fake_op_kind;
+
+typedef struct fake_op {
+    struct fake_op *next;
+    fake_op_kind kind;
+    void *to;
+    const void *from;
+    size_t bytes;
+} fake_op;
+
+/* Also stands for its executables, which share its references. */
+struct CUgraph_st {
+    size_t references;
+    fake_op *ops;
+    struct CUuserObject_st *objects;
+};
+
+/* A stream's work. It outlives the handle, which a later stream reuses. */
+typedef struct fake_timeline {
+    struct fake_timeline *next;
+    CUcontext context;
+    unsigned long long id;
+    bool blocking;
+    fake_op *first;
+    fake_op *last;
+    uint64_t queued;
+    uint64_t finished;
+    CUgraph capture;
+    CUstreamCaptureMode capture_mode;
+    pthread_t capture_thread;
+    unsigned long long capture_id;
+    bool capture_ruined;
+} fake_timeline;
+
+extern fake_timeline *fake_timelines;
+
+/* calls.c */
+__attribute__((noreturn)) void fake_abort(const char *why);
+void *fake_new(size_t bytes);
+void fake_lock(void);
+void fake_unlock(void);
+void fake_nap_unlocked(void);
+void fake_pass_pin_gate(void);
+/* Locks, counts the call, and returns the error that it must fail with, if any. */
+CUresult fake_enter(const char *name);
+
+/* Runs `body` as the driver function `name`. */
+#define FAKE_DRIVER_CALL(name, body)                                                               \
+    CUresult result = fake_enter(name);                                                            \
+    if (result == CUDA_SUCCESS) {                                                                  \
+        result = (CUresult)(body);                                                                 \
+    }                                                                                              \
+    fake_unlock();                                                                                 \
+    return result
+
+/* Everything below needs the lock. */
+
+/* contexts.c */
+CUcontext fake_activate(int device);
+CUcontext fake_current(void);
+CUresult fake_check_current(void);
+void fake_bind(CUcontext context);
+void fake_reset(CUcontext context);
+
+/* streams.c */
+CUstream fake_stream_create(bool blocking);
+void fake_stream_destroy(CUstream stream);
+CUresult fake_timeline_of(CUstream stream, fake_timeline **timeline);
+CUresult fake_enqueue(CUstream stream, fake_op op);
+void fake_finish(fake_timeline *timeline);
+void fake_finish_all(void);
+
+/* memory.c */
+void *fake_device_alloc(size_t bytes);
+void fake_device_free(void *base);
+CUresult fake_copy(void *to, const void *from, size_t bytes, bool upload, CUstream stream);
+void fake_drop_registrations(CUcontext context);
+
+/* graphs.c */
+/* For calls that a capture forbids outside relaxed mode: fails, and ruins that capture. */
+CUresult fake_check_capture_allows(void);
+void fake_graph_release(CUgraph graph);
+
+/* The driver's functions, by name; each file's table ends with a null name. */
+typedef struct fake_entry {
+    const char *name;
+    void (*function)(void);
+} fake_entry;
+
+#define FAKE_ENTRY(name, function)                                                                 \
+    { name, (void (*)(void))(function) }
+
+extern const fake_entry fake_context_entries[];
+extern const fake_entry fake_stream_entries[];
+extern const fake_entry fake_memory_entries[];
+extern const fake_entry fake_graph_entries[];
+
+#endif

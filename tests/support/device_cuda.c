@@ -1,0 +1,82 @@
+#include "support/cuda_check.h"
+#include "support/device.h"
+
+#include <cuda.h>
+
+#include <stdatomic.h>
+#include <string.h>
+
+const char device_backend[] = "cuda";
+
+struct stream_hold {
+    atomic_uint released;
+};
+
+bool device_is_present(void) {
+    int count = 0;
+    return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+}
+
+void *device_alloc(size_t bytes) {
+    void *memory = NULL;
+    CUDA_OK(cudaMalloc(&memory, bytes));
+    return memory;
+}
+
+void device_free(void *memory) {
+    CUDA_OK(cudaFree(memory));
+}
+
+static void copy_and_wait(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind) {
+    CUDA_OK(cudaMemcpyAsync(to, from, bytes, kind, cudaStreamPerThread));
+    stream_sync(cudaStreamPerThread);
+}
+
+void device_read(void *host, const void *device, size_t bytes) {
+    copy_and_wait(host, device, bytes, cudaMemcpyDeviceToHost);
+}
+
+void device_write(void *device, const void *host, size_t bytes) {
+    copy_and_wait(device, host, bytes, cudaMemcpyHostToDevice);
+}
+
+pin_stream stream_create(void) {
+    cudaStream_t stream = NULL;
+    CUDA_OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return stream;
+}
+
+void stream_destroy(pin_stream stream) {
+    CUDA_OK(cudaStreamDestroy(stream));
+}
+
+void stream_sync(pin_stream stream) {
+    CUDA_OK(cudaStreamSynchronize(stream));
+}
+
+/* A wait on a word in host memory. Host functions would not do: they block each other. */
+stream_hold *stream_hold_back(pin_stream stream) {
+    static stream_hold holds[4096];
+    static size_t used;
+    cudaError_t registered = cudaHostRegister(holds, sizeof holds, cudaHostRegisterPortable);
+    if (registered == cudaErrorHostMemoryAlreadyRegistered) {
+        registered = cudaGetLastError() == registered ? cudaSuccess : registered;
+    }
+    CUDA_OK(registered);
+
+    void *address = NULL;
+#if CUDART_VERSION >= 13000
+    CUDA_OK(cudaGetDriverEntryPointByVersion("cuStreamWaitValue32", &address, 12000, 0, NULL));
+#else
+    CUDA_OK(cudaGetDriverEntryPoint("cuStreamWaitValue32", &address, 0, NULL));
+#endif
+    CUresult (*wait_value)(CUstream, CUdeviceptr, cuuint32_t, unsigned) = NULL;
+    memcpy(&wait_value, &address, sizeof address);
+    stream_hold *hold = &holds[used++];
+    CUDA_OK(wait_value(stream, (uintptr_t)hold, 1, CU_STREAM_WAIT_VALUE_GEQ));
+    return hold;
+}
+
+void stream_release(stream_hold *hold) {
+    hold->released = 1;
+}
