@@ -1,0 +1,152 @@
+/* What the cuda backend asks of the driver, which only the fake can tell. */
+#include "fake_cuda/fake_cuda.h"
+#include "support/cuda_check.h"
+#include "support/testing.h"
+
+static bool backend_is(pin_pool *pool, const char *name) {
+    char text[PIN_OPTIONS_CAPACITY];
+    assert_ok(pin_pool_options(pool, text, sizeof text));
+    return strstr(text, name) != NULL;
+}
+
+TEST(auto_takes_host_only_without_a_driver_or_a_device) {
+    static const struct {
+        int error;
+        int driver_version;
+        bool absent;
+    } cases[] = {
+        {cudaErrorInsufficientDriver, 0, true},  {cudaErrorStubLibrary, 0, true},
+        {cudaErrorNoDevice, 13000, true},        {cudaErrorInsufficientDriver, 11000, false},
+        {cudaErrorSystemNotReady, 13000, false}, {cudaErrorUnknown, 13000, false},
+    };
+    const fake_cuda_settings before = fake_cuda;
+    for (size_t i = 0; i < PIN_COUNT_OF(cases); i++) {
+        fake_cuda.device_count_error = cases[i].error;
+        fake_cuda.driver_version = cases[i].driver_version;
+        pin_pool *pool = NULL;
+        if (cases[i].absent) {
+            assert_fails(pin_pool_create("backend=cuda", &pool), PIN_ERR_UNSUPPORTED, "no ");
+            pool = new_pool("backend=auto");
+            assert_true(backend_is(pool, "backend=host"));
+            end_pool(pool);
+        } else {
+            assert_fails(pin_pool_create("backend=auto", &pool), PIN_ERR_DEVICE, "DeviceCount");
+        }
+    }
+    fake_cuda = before;
+    cudaGetLastError();
+    pin_pool *pool = new_pool("backend=auto");
+    assert_true(backend_is(pool, "backend=cuda,device=0"));
+    end_pool(pool);
+    assert_fails(pin_pool_create("device=2", &pool), PIN_ERR_INVALID, "0 to 1");
+}
+
+TEST(the_warm_path_and_every_free_make_no_call) {
+    pin_pool *pool = new_pool(NULL);
+    void *fenced = new_block(pool, 20 * MIB);
+    assert_ok(pin_fence(fenced, NULL));
+    assert_ok(pin_free(new_block(pool, 4 * KIB)));
+    assert_ok(pin_free(new_block(pool, MIB)));
+    size_t calls = fake_cuda_calls(NULL);
+    assert_ok(pin_free(fenced));
+    for (int i = 0; i < 100; i++) {
+        void *block = new_block(pool, i % 2 ? 4 * KIB : MIB);
+        assert_true(pin_is_pinned(block, 1));
+        assert_ok(pin_free(block));
+    }
+    assert_int_equal(fake_cuda_calls(NULL), calls);
+    end_pool(pool);
+    assert_int_equal(fake_cuda_pinned_bytes(), 0);
+    assert_int_equal(fake_cuda_live_events(), 0);
+}
+
+TEST(fences_do_not_pile_up_on_a_block_that_is_never_freed) {
+    pin_pool *pool = new_pool(NULL);
+    void *block = new_block(pool, 64);
+    size_t queries = fake_cuda_calls("cuEventQuery");
+    for (int i = 0; i < 5000; i++) {
+        assert_ok(pin_fence(block, NULL));
+    }
+    assert_in_range(fake_cuda_live_events(), 1, 64);
+    assert_in_range(fake_cuda_calls("cuEventQuery") - queries, 1, 5000 / 16);
+    assert_ok(pin_free(block));
+    end_pool(pool);
+}
+
+TEST(a_producer_that_never_synchronises_stays_at_a_few_blocks) {
+    pin_pool *pool = new_pool(NULL);
+    void *device = device_alloc(64);
+    for (int i = 0; i < 200; i++) {
+        void *block = new_block(pool, 10 * MIB);
+        assert_ok(pin_copy_to_device(device, block, 64, NULL));
+        assert_ok(pin_free(block));
+    }
+    assert_true(stats_of(pool).peak_pinned_bytes <= 40 * MIB);
+    end_pool(pool);
+    device_free(device);
+}
+
+static void *allocate_large(void *pool) {
+    REQUIRE(pin_free(new_block(pool, 16 * MIB)) == PIN_OK);
+    return NULL;
+}
+
+TEST(a_slow_pin_holds_up_no_other_allocation) {
+    pin_pool *pool = new_pool(NULL);
+    assert_ok(pin_free(new_block(pool, 4 * KIB)));
+    fake_cuda_shut_pin_gate(true);
+    pthread_t thread = start_thread(allocate_large, pool);
+    assert_eventually(fake_cuda_pin_is_waiting());
+    for (size_t bytes = 1; bytes <= MIB; bytes *= 2) {
+        assert_ok(pin_free_after(new_block(pool, bytes), NULL));
+        assert_int_equal(stats_of(pool).pinned_bytes, 2 * MIB);
+    }
+    fake_cuda_shut_pin_gate(false);
+    join_thread(thread);
+    end_pool(pool);
+}
+
+TEST(a_block_whose_fence_was_not_recorded_is_never_reused) {
+    pin_pool *pool = new_pool(NULL);
+    void *device = device_alloc(4 * KIB);
+    void *block = new_block(pool, 4 * KIB);
+    fill_pattern(block, 4 * KIB, 1);
+    fake_cuda_fail("cuEventRecord", 0, 1, cudaErrorUnknown);
+    assert_fails(pin_copy_to_device(device, block, 4 * KIB, NULL), PIN_ERR_DEVICE, "cuEventRecord");
+    assert_fails(pin_wait(block, -1), PIN_ERR_DEVICE, "cuEventRecord");
+    assert_ok(pin_free(block));
+    for (int i = 0; i < 1000; i++) {
+        void *other = new_block(pool, 4 * KIB);
+        assert_false(overlap(other, 4 * KIB, block, 4 * KIB));
+        assert_ok(pin_free(other));
+    }
+    assert_int_equal(stats_of(pool).pending_bytes, 4 * KIB);
+    /* Its segment outlasts the pool, so the copy can still run. */
+    end_pool(pool);
+    stream_sync(NULL);
+    assert_true(device_has_pattern(device, 4 * KIB, 1));
+    device_free(device);
+}
+
+TEST(where_nothing_can_be_registered_the_driver_allocates) {
+    size_t before = fake_cuda_pinned_bytes();
+    fake_cuda.cannot_register = true;
+    pin_pool *pool = new_pool(NULL);
+    void *block = NULL;
+    assert_ok(pin_alloc_aligned(pool, 4 * MIB, 4 * MIB, &block));
+    assert_int_equal((uintptr_t)block % (4 * MIB), 0);
+    assert_true(pin_is_pinned(block, 4 * MIB));
+    assert_ok(pin_free(block));
+    end_pool(pool);
+    fake_cuda.cannot_register = false;
+    assert_int_equal(fake_cuda_calls("cuMemFreeHost"), 1);
+    assert_int_equal(fake_cuda_pinned_bytes(), before);
+}
+
+TEST_MAIN(RUN(auto_takes_host_only_without_a_driver_or_a_device),
+          RUN(the_warm_path_and_every_free_make_no_call),
+          RUN(fences_do_not_pile_up_on_a_block_that_is_never_freed),
+          RUN(a_producer_that_never_synchronises_stays_at_a_few_blocks),
+          RUN(a_slow_pin_holds_up_no_other_allocation),
+          RUN(a_block_whose_fence_was_not_recorded_is_never_reused),
+          RUN(where_nothing_can_be_registered_the_driver_allocates))

@@ -1,0 +1,28 @@
+/* Random fields, and the naive reference that packed batches are held to. */
+#ifndef TESTS_NESTED_SAMPLES_H
+#define TESTS_NESTED_SAMPLES_H
+
+#include "support/testing.h"
+
+typedef struct sample {
+    pin_field field;
+    size_t element_bytes;
+    pin_tensor *items;
+    int64_t (*shapes)[PIN_MAX_NDIM];
+    int64_t (*strides)[PIN_MAX_NDIM];
+    char **storage;
+    char *pad_value;
+} sample;
+
+/* Up to `most_items` items of about `most_elements` at most, with any type, layout and strides.
+ * Each item has its own allocation, with no slack, so that a sanitizer sees any stray read. */
+sample sample_make(uint64_t *seed, size_t most_items, size_t most_elements);
+void sample_free(sample *made);
+
+/* Checks every byte of `bytes`, which is the batch's block or a copy of it. */
+void check_batch(const pin_batch *batch, char *bytes, const sample *samples, size_t count);
+
+/* Writes the sample's values through pin_batch_item(). */
+void write_in_place(const pin_batch *batch, size_t field, const sample *made);
+
+#endif

@@ -1,0 +1,44 @@
+#include "os/cgroup.h"
+#include "os/machine.h"
+#include "support/fake_root.h"
+#include "support/testing.h"
+
+static void assert_limits(fake_root root, uint64_t memory, uint64_t cores) {
+    assert_int_equal(pin_cgroup_memory_limit(root.path), memory);
+    assert_int_equal(pin_cgroup_core_limit(root.path), cores);
+    fake_root_remove(&root);
+}
+
+TEST(v2_takes_the_least_of_all_ancestors) {
+    assert_limits(FAKE_ROOT("proc/self/cgroup", "0::/pod/box\n", "sys/fs/cgroup/pod/memory.max",
+                            "1073741824\n", "sys/fs/cgroup/pod/cpu.max", "max 100000\n",
+                            "sys/fs/cgroup/pod/box/memory.max", "max\n",
+                            "sys/fs/cgroup/pod/box/cpu.max", "250000 100000\n"),
+                  GIB, 3);
+}
+
+TEST(v1_is_found_in_a_container_that_sees_only_its_own_level) {
+    assert_limits(FAKE_ROOT("proc/self/cgroup", "5:cpuset:/x\n4:memory:/d/1\n3:cpuacct,cpu:/d/1\n",
+                            "sys/fs/cgroup/memory/memory.limit_in_bytes", "536870912\n",
+                            "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "200000\n",
+                            "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"),
+                  512 * MIB, 2);
+}
+
+TEST(no_limit_is_none) {
+    assert_limits(FAKE_ROOT("proc/self/cgroup", "4:memory:/\n1:cpu:/\ngarbage\n",
+                            "sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n",
+                            "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n"),
+                  PIN_NO_LIMIT, PIN_NO_LIMIT);
+    assert_limits(FAKE_ROOT("unrelated", ""), PIN_NO_LIMIT, PIN_NO_LIMIT);
+}
+
+TEST(local_ranks_share_the_cores) {
+    setenv("LOCAL_WORLD_SIZE", "4096", 1);
+    assert_int_equal(pin_usable_cores(), 1);
+    unsetenv("LOCAL_WORLD_SIZE");
+}
+
+TEST_MAIN(RUN(v2_takes_the_least_of_all_ancestors),
+          RUN(v1_is_found_in_a_container_that_sees_only_its_own_level), RUN(no_limit_is_none),
+          RUN(local_ranks_share_the_cores))

@@ -1,0 +1,71 @@
+#include "os/clock.h"
+#include "os/textfile.h"
+#include "os/workers.h"
+#include "support/testing.h"
+
+#include <dirent.h>
+#include <stdatomic.h>
+
+typedef struct meeting {
+    size_t expected;
+    atomic_size_t arrived;
+} meeting;
+
+static void meet(void *argument) {
+    meeting *all = argument;
+    all->arrived++;
+    pin_backoff backoff = pin_backoff_start(10 * PIN_SECOND);
+    while (all->arrived < all->expected && pin_backoff_pause(&backoff)) {
+    }
+}
+
+static size_t sleeping_workers(void) {
+    size_t count = 0;
+    DIR *tasks = opendir("/proc/self/task");
+    REQUIRE(tasks != NULL);
+    for (const struct dirent *task; (task = readdir(tasks)) != NULL;) {
+        char name[300];
+        char text[256];
+        snprintf(name, sizeof name, "%s/stat", task->d_name);
+        pin_read_text("/proc/self/task", name, text, sizeof text);
+        count += strstr(text, "(pinalloc) S") != NULL;
+    }
+    closedir(tasks);
+    return count;
+}
+
+TEST(exactly_the_invited_come_and_then_sleep) {
+    pin_crew crew = {pin_workers_create(), 12};
+    static const size_t invitations[] = {1, 3, 99, 12, 2, 7, 12};
+    size_t most = 0;
+    for (size_t i = 0; i < PIN_COUNT_OF(invitations); i++) {
+        meeting all = {.expected = pin_min(invitations[i], crew.threads)};
+        pin_job_run(crew, invitations[i], meet, &all);
+        assert_int_equal(all.arrived, all.expected);
+        most = pin_max(most, all.expected);
+        assert_eventually(sleeping_workers() == most - 1);
+    }
+    pin_workers_destroy(crew.workers);
+    assert_int_equal(sleeping_workers(), 0);
+}
+
+static void count_up(void *argument) {
+    meeting *all = argument;
+    while (atomic_fetch_add(&all->arrived, 1) < all->expected) {
+    }
+}
+
+TEST(no_worker_touches_a_finished_job) {
+    pin_crew crew = {pin_workers_create(), 4};
+    for (size_t round = 0; round < 20000; round++) {
+        meeting *all = calloc(1, sizeof *all);
+        REQUIRE(all != NULL);
+        all->expected = round % 200;
+        pin_job_run(crew, 4, count_up, all);
+        assert_true(all->arrived > all->expected);
+        free(all);
+    }
+    pin_workers_destroy(crew.workers);
+}
+
+TEST_MAIN(RUN(exactly_the_invited_come_and_then_sleep), RUN(no_worker_touches_a_finished_job))

@@ -1,0 +1,14 @@
+set(root -DROOT=${PROJECT_SOURCE_DIR})
+add_test(NAME project.layers
+  COMMAND ${CMAKE_COMMAND} ${root} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
+if(NOT PINALLOC_SANITIZE) # which adds symbols and libraries of its own
+  add_test(NAME project.symbols
+    COMMAND ${CMAKE_COMMAND} ${root} -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF}
+      -DSHARED=$<TARGET_FILE:pinalloc> -DSTATIC=$<TARGET_FILE:pinalloc_static>
+      -P ${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake)
+endif()
+
+enable_language(CXX)
+add_executable(headers_in_cpp headers.cpp)
+target_link_libraries(headers_in_cpp PRIVATE pinalloc::pinalloc_static)
+add_test(NAME project.headers_in_cpp COMMAND headers_in_cpp)
