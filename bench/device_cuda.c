@@ -26,14 +26,15 @@ static bool succeeded(cudaError_t error, const char *call) {
 
 #define CUDA_OK(call) succeeded(call, #call)
 
+/* One small block stays live, as in any real program. Otherwise the driver would unpin its arena at
+ * every free, and be timed at hundreds of times its usual cost. */
 static bool host_alloc_open(const void *settings, void **state) {
     (void)settings;
-    *state = NULL;
-    return true;
+    return CUDA_OK(cudaHostAlloc(state, 64, cudaHostAllocDefault));
 }
 
 static void host_alloc_close(void *state) {
-    (void)state;
+    CUDA_OK(cudaFreeHost(state));
 }
 
 static bool host_alloc_allocate(void *state, size_t bytes, void **out) {

@@ -47,6 +47,8 @@ static void report_workload(trial *job) {
     if (is_gpu) {
         link = measure_way(job, &link_floor_way);
         report_way(job, &link_floor_way, link, (way_times){.alone = {0}});
+        figure contended = trial_measure(job, &contended_link_way, PACE_SUSTAINED);
+        report_way(job, &contended_link_way, (way_times){.sustained = contended}, link);
     }
     static const way *const ways[] = {&pinalloc_way, &memcpy_way, &per_item_way};
     for (size_t i = 0; i < COUNT_OF(ways); i++) {

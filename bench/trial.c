@@ -110,7 +110,7 @@ static bool arrived_intact(const trial *job, const way *how, size_t position) {
     char what[96];
     snprintf(what, sizeof what, "%s, %s", job->load->name, how->name);
     readback result = readback_of(job->run, what, slot->device_memory, job->capacity);
-    if (!how->reads_items) {
+    if (!how->sends_items) {
         return readback_matches(&result, 0, slot->staging, batch->bytes);
     }
     const pin_tensor *items = batch->field.items;
@@ -204,8 +204,12 @@ figure trial_measure(trial *job, const way *how, pace speed) {
     size_t min_rounds = job->run->device->is_gpu && !quick ? 5 : 3;
     sample_list samples = {.count = 0};
 
-    /* The first round only warms up: it starts the workers and pins the pool's memory. */
-    bool ok = run_round(job, how, speed, speed == PACE_ALONE ? 1 : IN_FLIGHT + 1, &samples);
+    /* The first round only warms up. It shows the pool every batch, so that it has done pinning. */
+    size_t warm_up = (how == &pinalloc_way || how == &contended_link_way) && !quick
+                         ? workload_batches(job->load)
+                         : 1;
+    warm_up = clamped(warm_up, speed == PACE_ALONE ? 1 : IN_FLIGHT + 1, job->max_batches);
+    bool ok = run_round(job, how, speed, warm_up, &samples);
     size_t warm_up_samples = samples.count;
     job->next_batch = 0;
     double deadline = seconds_now() + (quick ? 0 : FIGURE_SECONDS);

@@ -40,13 +40,14 @@ typedef struct trial {
 
 typedef struct way {
     const char *name;
-    /* False for the link floor, which sends the staging buffer as it is. */
     bool reads_items;
+    bool sends_items; /* otherwise it sends the staging buffer as it is */
     /* Queues the batch's offsets and values, and records in the slot where they land. */
     bool (*send)(const trial *job, const trial_batch *batch, trial_slot *slot);
 } way;
 
 extern const way link_floor_way;
+extern const way contended_link_way;
 extern const way pinalloc_way;
 extern const way memcpy_way;
 extern const way per_item_way;

@@ -7,6 +7,17 @@ static bool send_ready_bytes(const trial *job, const trial_batch *batch, trial_s
     return job->run->device->upload(slot->device_memory, slot->staging, batch->bytes);
 }
 
+/* The same traffic as uploading while packing, but neither waits for the other. What this loses
+ * against the floor is lost to the memory system, not to the pipeline. */
+static bool send_ready_bytes_and_pack(const trial *job, const trial_batch *batch,
+                                      trial_slot *slot) {
+    pin_batch *packed = NULL;
+    bool ok = send_ready_bytes(job, batch, slot) &&
+              PIN_CALL_OK(pin_nested(job->pool, &batch->field, 1, &packed));
+    pin_batch_free(packed);
+    return ok;
+}
+
 static bool send_with_pinalloc(const trial *job, const trial_batch *batch, trial_slot *slot) {
     pin_batch *packed = NULL;
     pin_view view = PIN_VIEW_INIT;
@@ -59,7 +70,8 @@ static bool send_each_item(const trial *job, const trial_batch *batch, trial_slo
     return ok;
 }
 
-const way link_floor_way = {"link floor", false, send_ready_bytes};
-const way pinalloc_way = {"pin_nested_to_device", true, send_with_pinalloc};
-const way memcpy_way = {"memcpy, then one copy", true, send_after_memcpy};
-const way per_item_way = {"one copy per item", true, send_each_item};
+const way link_floor_way = {"link floor", false, false, send_ready_bytes};
+const way contended_link_way = {"link beside packing", true, false, send_ready_bytes_and_pack};
+const way pinalloc_way = {"pin_nested_to_device", true, true, send_with_pinalloc};
+const way memcpy_way = {"memcpy, then one copy", true, true, send_after_memcpy};
+const way per_item_way = {"one copy per item", true, true, send_each_item};

@@ -14,6 +14,15 @@ target_compile_options(pinalloc_objects PRIVATE -fno-plt -fno-semantic-interposi
 set_target_properties(pinalloc_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
+# TLS descriptors spare the warm path two calls to __tls_get_addr, and unlike initial-exec TLS
+# cannot make dlopen fail. Older glibc resolvers clobber vector registers, so the file uses none.
+include(CheckCCompilerFlag)
+check_c_compiler_flag("-mtls-dialect=gnu2 -mgeneral-regs-only" PINALLOC_HAVE_TLS_DESCRIPTORS)
+if(PINALLOC_HAVE_TLS_DESCRIPTORS)
+  set_source_files_properties(core/block.c PROPERTIES
+    COMPILE_OPTIONS "-mtls-dialect=gnu2;-mgeneral-regs-only")
+endif()
+
 if(PINALLOC_HAVE_CUDA)
   target_sources(pinalloc_objects PRIVATE
     backend/cuda/driver.c backend/cuda/memory.c backend/cuda/open.c backend/cuda/scope.c

@@ -21,7 +21,7 @@ static PIN_ALWAYS_INLINE void count_live(pin_pool *pool, pin_cache *cache, int64
 static PIN_ALWAYS_INLINE void hand_out(pin_span *block, pin_cache *cache, size_t bytes,
                                        size_t owner) {
     block->requested = bytes;
-    count_live(block->pool, cache, (int64_t)block->size, (int64_t)bytes);
+    count_live(block->pool, cache, (int64_t)pin_block_size(bytes), (int64_t)bytes);
     atomic_store_explicit(&block->state, owner, memory_order_release);
 }
 
@@ -109,14 +109,14 @@ static PIN_ALWAYS_INLINE bool release(pin_span *block, size_t owner, size_t stat
     pin_pool *pool = block->pool;
     int64_t size = (int64_t)block->size;
     int64_t requested = (int64_t)block->requested;
+    /* A thread that only frees has no cache, so blocks go straight back to those who allocate. */
+    pin_cache *cache = pin_cache_find(pool);
     do {
         if ((state & PIN_OWNER_MASK) != owner) {
             return false;
         }
     } while (!atomic_compare_exchange_weak(&block->state, &state, state - owner));
 
-    /* A thread that only frees has no cache, so blocks go straight back to those who allocate. */
-    pin_cache *cache = pin_cache_find(pool);
     if (PIN_UNLIKELY(state != owner)) {
         if ((state & PIN_STATE_IN_GRAPH) != 0) {
             pool->graph_holds.bytes += size;
@@ -125,7 +125,7 @@ static PIN_ALWAYS_INLINE bool release(pin_span *block, size_t owner, size_t stat
             pool->lost_bytes += size;
         }
         pool->pending_bytes += size;
-    } else if (PIN_UNLIKELY(cache == NULL || !pin_cache_try_put(cache, block))) {
+    } else if (PIN_UNLIKELY(cache == NULL || !pin_cache_try_put(cache, block, (size_t)size))) {
         pin_cache_put_slow(cache, block);
     }
     /* Last: from here the pool may be destroyed. */

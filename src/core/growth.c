@@ -6,24 +6,24 @@
 #define TIGHT_SHARE 16
 
 pin_growth pin_growth_plan(const pin_heap *heap, size_t bytes, uint64_t limit) {
-    size_t outgrown_bytes = 0;
-    size_t largest_outgrown = 0;
+    pin_growth growth = {.least = pin_round_up(bytes, pin_page_size())};
+    size_t nearest_miss = 0;
     PIN_FOR_EACH(link, &heap->idle) {
         size_t size = PIN_OWNER_OF(link, pin_segment, idle_link)->region.size;
-        if (size < bytes) {
-            outgrown_bytes += size;
-            largest_outgrown = pin_max(largest_outgrown, size);
+        if (size < bytes / 2) {
+            growth.far_outgrown_bytes += size;
+        } else if (size < bytes) {
+            growth.replaced = growth.replaced == 0 ? size : pin_min(growth.replaced, size);
+            nearest_miss = pin_max(nearest_miss, size);
         }
     }
-    pin_growth growth = {
-        .least = pin_round_up(bytes, pin_page_size()),
-        /* Each release stalls the device, which a few crumbs beside a huge request are not worth.
-         */
-        .outgrown_bytes = outgrown_bytes >= bytes / 4 ? outgrown_bytes : 0,
-    };
+    /* Each release stalls the device, which a few crumbs beside a huge request are not worth. */
+    if (growth.far_outgrown_bytes < bytes / 8) {
+        growth.far_outgrown_bytes = 0;
+    }
 
-    /* A near miss says that sizes are creeping up. Headroom keeps the pins logarithmic. */
-    size_t headroom = largest_outgrown >= bytes / 2 ? bytes / 4 : 0;
+    /* Sizes that creep up get a quarter more than they outgrew, which keeps pins logarithmic. */
+    size_t headroom = pin_excess(nearest_miss + nearest_miss / 4, bytes);
     if (bytes > limit / TIGHT_SHARE) {
         size_t roomy = pin_round_up(bytes + headroom, pin_page_size());
         growth.preferred = 2 * roomy <= limit || 2 * bytes > limit ? roomy : growth.least;

@@ -113,8 +113,11 @@ static pin_growth plan_locked(const miss_state *miss) {
  * it is put off while a stream is known to be stuck. Drops the lock. */
 static bool is_good_time_to_release_locked(miss_state *miss, const pin_growth *growth) {
     pin_pool *pool = miss->pool;
+    if (growth->replaced + growth->far_outgrown_bytes == 0) {
+        return false;
+    }
     if (pool->fences.count == 0 ||
-        growth->outgrown_bytes > 2 * miss->request.size + MOST_PUT_OFF_BYTES) {
+        growth->far_outgrown_bytes > miss->request.size + MOST_PUT_OFF_BYTES) {
         return true;
     }
     pthread_mutex_unlock(&pool->lock);
@@ -157,13 +160,18 @@ static pin_status try_to_grow_locked(miss_state *miss) {
     }
 
     if (can_make_room_locked(pool, growth.least)) {
-        if (growth.outgrown_bytes > 0 && is_good_time_to_release_locked(miss, &growth)) {
-            pin_segments_release_locked(pool, SIZE_MAX, miss->request.size);
-        }
-        pin_segments_release_locked(pool, overshoot_locked(pool, growth.least), SIZE_MAX);
-        /* The lock may have been dropped. */
+        bool tidy = is_good_time_to_release_locked(miss, &growth);
+        /* A block that came back meanwhile makes both the release and the pin needless. */
         PIN_TRY(take_locked(miss, PIN_SEARCH_FULL));
-        if (miss->block != NULL || another_pin_will_serve_locked(miss)) {
+        if (miss->block != NULL) {
+            return PIN_OK;
+        }
+        if (tidy) {
+            pin_segments_release_locked(pool, growth.far_outgrown_bytes, 0, miss->request.size / 2);
+            pin_segments_release_locked(pool, 1, growth.replaced, growth.replaced);
+        }
+        pin_segments_release_locked(pool, overshoot_locked(pool, growth.least), 0, SIZE_MAX);
+        if (another_pin_will_serve_locked(miss)) {
             return PIN_OK;
         }
     }

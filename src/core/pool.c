@@ -73,7 +73,7 @@ pin_status pin_pool_configure(pin_pool *pool, const char *options) {
         set_options_locked(pool, changed);
         if (pool->pinned_bytes > pool->limit) {
             pin_caches_drain_locked(pool);
-            pin_segments_release_locked(pool, pool->pinned_bytes - pool->limit, SIZE_MAX);
+            pin_segments_release_locked(pool, pool->pinned_bytes - pool->limit, 0, SIZE_MAX);
         }
     }
     pthread_mutex_unlock(&pool->lock);
@@ -104,7 +104,7 @@ pin_status pin_pool_trim(pin_pool *pool, size_t keep_bytes) {
     pin_pool_collect(pool, PIN_POLL_EXACT);
     pthread_mutex_lock(&pool->lock);
     pin_caches_drain_locked(pool);
-    pin_segments_release_locked(pool, pin_excess(pool->heap.free_bytes, keep_bytes), SIZE_MAX);
+    pin_segments_release_locked(pool, pin_excess(pool->heap.free_bytes, keep_bytes), 0, SIZE_MAX);
     pthread_mutex_unlock(&pool->lock);
     return PIN_OK;
 }

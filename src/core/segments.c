@@ -58,23 +58,23 @@ pin_status pin_segments_add_locked(pin_pool *pool, size_t size, size_t alignment
     return status;
 }
 
-static pin_segment *longest_idle_locked(pin_pool *pool, size_t below) {
+static pin_segment *longest_idle_locked(pin_pool *pool, size_t smallest, size_t largest) {
     PIN_FOR_EACH(link, &pool->heap.idle) {
         pin_segment *segment = PIN_OWNER_OF(link, pin_segment, idle_link);
-        if (segment->region.size < below) {
+        if (segment->region.size >= smallest && segment->region.size <= largest) {
             return segment;
         }
     }
     return NULL;
 }
 
-size_t pin_segments_release_locked(pin_pool *pool, size_t bytes, size_t below) {
+size_t pin_segments_release_locked(pin_pool *pool, size_t bytes, size_t smallest, size_t largest) {
     /* One at a time, so that the others serve other threads meanwhile. The bound ends the loop when
      * those threads keep making more idle. */
     bytes = pin_min(bytes, pool->heap.idle_bytes);
     size_t released = 0;
     pin_segment *segment = NULL;
-    while (released < bytes && (segment = longest_idle_locked(pool, below)) != NULL) {
+    while (released < bytes && (segment = longest_idle_locked(pool, smallest, largest)) != NULL) {
         released += segment->region.size;
         pin_heap_remove(&pool->heap, segment);
         unpin_locked(pool, segment);
@@ -91,7 +91,7 @@ static pin_span *first_block(const pin_segment *segment) {
 }
 
 void pin_segments_release_all_locked(pin_pool *pool) {
-    pin_segments_release_locked(pool, SIZE_MAX, SIZE_MAX);
+    pin_segments_release_locked(pool, SIZE_MAX, 0, SIZE_MAX);
     /* The device may still touch what is left. Only the records go. */
     PIN_FOR_EACH(link, &pool->heap.segments) {
         pin_segment *segment = PIN_OWNER_OF(link, pin_segment, link);

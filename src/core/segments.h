@@ -11,9 +11,9 @@ size_t pin_segments_room_locked(const pin_pool *pool);
 /* Pins `size` bytes, for which there is room, and adds them to the heap. */
 pin_status pin_segments_add_locked(pin_pool *pool, size_t size, size_t alignment);
 
-/* Releases idle segments smaller than `below`, longest idle first, until `bytes` are gone or none
+/* Releases idle segments within these sizes, longest idle first, until `bytes` are gone or none
  * is left. Returns the bytes released. */
-size_t pin_segments_release_locked(pin_pool *pool, size_t bytes, size_t below);
+size_t pin_segments_release_locked(pin_pool *pool, size_t bytes, size_t smallest, size_t largest);
 
 /* For a pool with no block in use. Segments with a lost block stay pinned for good. */
 void pin_segments_release_all_locked(pin_pool *pool);

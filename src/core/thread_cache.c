@@ -73,14 +73,14 @@ static bool make_room_and_put(pin_cache *cache, pin_span *span, pin_heap *heap) 
     if (span->size >= PIN_LARGE_BLOCK) {
         do {
             drain_own_large(cache, cache->next_victim++ % PIN_CACHE_LARGE_SLOTS, heap);
-        } while (!pin_cache_try_put(cache, span));
+        } while (!pin_cache_try_put(cache, span, span->size));
         return true;
     }
     /* Otherwise sizes that are no longer asked for would keep the room for good. */
     if (cache->small_bytes + span->size > PIN_CACHE_SMALL_BYTES) {
         drain_own_small(cache, heap);
     }
-    return pin_cache_try_put(cache, span);
+    return pin_cache_try_put(cache, span, span->size);
 }
 
 void pin_cache_put_slow(pin_cache *cache, pin_span *span) {

@@ -94,9 +94,9 @@ static inline pin_span *pin_cache_take(pin_cache *cache, size_t size) {
     return atomic_exchange_explicit(&cache->small[bin][depth], NULL, memory_order_acquire);
 }
 
-/* False if there is no room. */
-static inline bool pin_cache_try_put(pin_cache *cache, pin_span *span) {
-    size_t size = span->size;
+/* False if there is no room. `size` is the span's: a load after the caller's locked instruction
+ * would have to wait for it. */
+static inline bool pin_cache_try_put(pin_cache *cache, pin_span *span, size_t size) {
     if (size >= PIN_LARGE_BLOCK) {
         if (size > PIN_CACHE_LARGEST_BLOCK || cache->large_bytes + size > PIN_CACHE_LARGE_BYTES) {
             return false;

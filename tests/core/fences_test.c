@@ -209,6 +209,22 @@ TEST(at_the_limit_an_allocation_waits_for_pending_blocks) {
     stream_destroy(stream);
 }
 
+TEST(a_segment_is_not_released_for_a_request_that_a_returning_block_serves) {
+    pin_pool *pool = new_pool(NULL);
+    pin_stream stream = stream_create();
+    void *larger = new_block(pool, 500 * MIB);
+    assert_ok(pin_free(new_block(pool, 300 * MIB)));
+    stream_hold *hold = stream_hold_back(stream);
+    assert_ok(pin_free_after(larger, stream));
+    pthread_t thread = start_thread(release_soon, hold);
+    assert_ok(pin_free(new_block(pool, 490 * MIB)));
+    join_thread(thread);
+    pin_stats stats = stats_of(pool);
+    assert_true(stats.pin_calls - stats.unpin_calls >= 2);
+    end_pool(pool);
+    stream_destroy(stream);
+}
+
 TEST(destroy_waits_for_pending_blocks) {
     pin_pool *pool = new_pool(NULL);
     pin_stream stream = stream_create();
@@ -246,5 +262,6 @@ TEST_MAIN(RUN(a_freed_block_keeps_its_bytes_until_its_upload_ends),
           RUN(a_stream_may_be_destroyed_under_its_fence), RUN(a_held_stream_delays_no_other),
           RUN(wait_covers_the_callers_own_copies_and_times_out),
           RUN(at_the_limit_an_allocation_waits_for_pending_blocks),
+          RUN(a_segment_is_not_released_for_a_request_that_a_returning_block_serves),
           RUN(destroy_waits_for_pending_blocks),
           RUN(a_copy_that_the_driver_refuses_leaves_no_fence))

@@ -51,6 +51,26 @@ TEST(growing_sizes_pin_seldom_and_hold_little) {
     end_pool(pool);
 }
 
+TEST(batches_of_varying_size_stop_pinning) {
+    pin_pool *pool = new_pool(NULL);
+    uint64_t seed = 1;
+    uint64_t early_pins = 0;
+    for (int round = 0; round < 1000; round++) {
+        early_pins = round == 500 ? stats_of(pool).pin_calls : early_pins;
+        void *blocks[3];
+        size_t in_flight = 1 + random_below(&seed, 3);
+        for (size_t i = 0; i < in_flight; i++) {
+            blocks[i] = new_block(pool, 9 * MIB + random_below(&seed, 18 * MIB));
+        }
+        for (size_t i = 0; i < in_flight; i++) {
+            assert_ok(pin_free(blocks[i]));
+        }
+    }
+    assert_in_range(early_pins, 3, 16);
+    assert_int_equal(stats_of(pool).pin_calls, early_pins);
+    end_pool(pool);
+}
+
 TEST(with_manual_release_an_allocation_never_unpins) {
     pin_pool *pool = new_pool("release=manual,limit=64MiB");
     void *block = NULL;
@@ -180,7 +200,7 @@ TEST(the_version_is_the_headers) {
 
 TEST_MAIN(RUN(a_first_large_request_pins_little_more_and_is_reused), RUN(freed_neighbours_merge),
           RUN(a_small_block_does_not_hold_a_large_segment),
-          RUN(growing_sizes_pin_seldom_and_hold_little),
+          RUN(growing_sizes_pin_seldom_and_hold_little), RUN(batches_of_varying_size_stop_pinning),
           RUN(with_manual_release_an_allocation_never_unpins),
           RUN(a_full_pool_with_nothing_pending_fails_without_waiting),
           RUN(blocks_that_add_up_to_the_limit_fit),
