@@ -1,7 +1,8 @@
 # Compiled once, for both libraries and for the tests that link the fake runtime.
 add_library(pinalloc_objects OBJECT
   base/error.c base/sized.c base/version.c
-  os/cgroup.c os/clock.c os/machine.c os/pages.c os/textfile.c os/workers.c
+  os/barrier.c os/cgroup.c os/clock.c os/machine.c os/pages.c os/textfile.c
+  os/workers.c
   backend/open.c backend/region.c backend/host/host.c
   core/accounting.c core/address_map.c core/block.c core/copy.c core/fences.c core/free_index.c
   core/graph_holds.c core/growth.c core/heap.c core/miss.c core/options.c core/pool.c

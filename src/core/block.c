@@ -21,7 +21,7 @@ static PIN_ALWAYS_INLINE void count_live(pin_pool *pool, pin_cache *cache, int64
 static PIN_ALWAYS_INLINE void hand_out(pin_span *block, pin_cache *cache, size_t bytes,
                                        size_t owner) {
     block->requested = bytes;
-    count_live(block->pool, cache, (int64_t)pin_block_size(bytes), (int64_t)bytes);
+    count_live(block->pool, cache, (int64_t)block->size, (int64_t)bytes);
     atomic_store_explicit(&block->state, owner, memory_order_release);
 }
 
@@ -41,18 +41,19 @@ static PIN_NOINLINE pin_status allocate_cold(pin_pool *pool, size_t bytes, size_
     request.alignment =
         pin_max(alignment, request.size >= PIN_LARGE_BLOCK ? pin_page_size() : PIN_MIN_ALIGNMENT);
     PIN_TRY(pin_pool_miss(pool, cache, request, bytes, block));
+    (*block)->size_class = (uint32_t)pin_min(pin_class_of(bytes), PIN_CLASS_COUNT);
     hand_out(*block, cache, bytes, owner);
     return PIN_OK;
 }
 
 static PIN_ALWAYS_INLINE pin_span *allocate_warm(pin_pool *pool, size_t bytes, size_t alignment,
                                                  size_t owner) {
-    if (bytes > PIN_CACHE_LARGEST_BLOCK) {
+    if (bytes - 1 >= PIN_LARGEST_CLASS) {
         return NULL;
     }
     pin_cache *cache = pin_cache_find(
         pool != NULL ? pool : atomic_load_explicit(&pin_default_pool, memory_order_relaxed));
-    pin_span *block = cache != NULL ? pin_cache_take(cache, pin_block_size(bytes)) : NULL;
+    pin_span *block = cache != NULL ? pin_cache_take(cache, bytes) : NULL;
     if (PIN_UNLIKELY(block == NULL)) {
         return NULL;
     }
@@ -71,53 +72,52 @@ pin_status pin_block_allocate(pin_pool *pool, size_t bytes, size_t alignment, si
     return *block != NULL ? PIN_OK : allocate_cold(pool, bytes, alignment, owner, block);
 }
 
-static PIN_ALWAYS_INLINE pin_status allocate_for_caller(pin_pool *pool, size_t bytes,
-                                                        size_t alignment, void **out) {
-    *out = NULL;
-    if (bytes == 0) {
-        return PIN_OK;
+static PIN_NOINLINE pin_status allocate_for_caller(pin_pool *pool, size_t bytes, size_t alignment,
+                                                   void **out) {
+    if (out == NULL) {
+        return PIN_FAIL(PIN_ERR_INVALID, "`out` is NULL: there is nowhere to return the block");
     }
-    pin_span *block = allocate_warm(pool, bytes, alignment, PIN_OWNER_CALLER);
+    *out = NULL;
+    if (alignment == 0 || (alignment & (alignment - 1)) != 0) {
+        return PIN_FAIL(PIN_ERR_INVALID, "alignment %zu is not a power of two", alignment);
+    }
+    if (bytes > 0) {
+        pin_span *block = NULL;
+        PIN_TRY(pin_block_allocate(pool, bytes, alignment, PIN_OWNER_CALLER, &block));
+        *out = block->base;
+    }
+    return PIN_OK;
+}
+
+pin_status pin_alloc(pin_pool *pool, size_t bytes, void **out) {
+    pin_span *block =
+        out != NULL ? allocate_warm(pool, bytes, PIN_MIN_ALIGNMENT, PIN_OWNER_CALLER) : NULL;
     if (PIN_UNLIKELY(block == NULL)) {
-        PIN_TRY(allocate_cold(pool, bytes, alignment, PIN_OWNER_CALLER, &block));
+        return allocate_for_caller(pool, bytes, PIN_MIN_ALIGNMENT, out);
     }
     *out = block->base;
     return PIN_OK;
 }
 
-pin_status pin_alloc(pin_pool *pool, size_t bytes, void **out) {
-    if (out == NULL) {
-        return PIN_FAIL_NULL("out");
-    }
-    return allocate_for_caller(pool, bytes, PIN_MIN_ALIGNMENT, out);
-}
-
 pin_status pin_alloc_aligned(pin_pool *pool, size_t bytes, size_t alignment, void **out) {
-    if (out == NULL) {
-        return PIN_FAIL_NULL("out");
-    }
-    if (alignment == 0 || (alignment & (alignment - 1)) != 0) {
-        *out = NULL;
-        return PIN_FAIL(PIN_ERR_INVALID, "alignment %zu is not a power of two", alignment);
-    }
     return allocate_for_caller(pool, bytes, alignment, out);
 }
 
-/* `state` is what the caller last read. */
-static PIN_ALWAYS_INLINE bool release(pin_span *block, size_t owner, size_t state) {
+bool pin_block_release(pin_span *block, size_t owner) {
     /* Once it has no owner, another thread may retire its last fence and reuse the span. */
     pin_pool *pool = block->pool;
     int64_t size = (int64_t)block->size;
     int64_t requested = (int64_t)block->requested;
-    /* A thread that only frees has no cache, so blocks go straight back to those who allocate. */
-    pin_cache *cache = pin_cache_find(pool);
+    size_t state = atomic_load(&block->state);
     do {
         if ((state & PIN_OWNER_MASK) != owner) {
             return false;
         }
     } while (!atomic_compare_exchange_weak(&block->state, &state, state - owner));
 
-    if (PIN_UNLIKELY(state != owner)) {
+    /* A thread that only frees has no cache, so blocks go straight back to those who allocate. */
+    pin_cache *cache = pin_cache_find(pool);
+    if (state != owner) {
         if ((state & PIN_STATE_IN_GRAPH) != 0) {
             pool->graph_holds.bytes += size;
         }
@@ -125,16 +125,12 @@ static PIN_ALWAYS_INLINE bool release(pin_span *block, size_t owner, size_t stat
             pool->lost_bytes += size;
         }
         pool->pending_bytes += size;
-    } else if (PIN_UNLIKELY(cache == NULL || !pin_cache_try_put(cache, block, (size_t)size))) {
+    } else if (cache == NULL || !pin_cache_try_put(cache, block)) {
         pin_cache_put_slow(cache, block);
     }
     /* Last: from here the pool may be destroyed. */
     count_live(pool, cache, -size, -requested);
     return true;
-}
-
-bool pin_block_release(pin_span *block, size_t owner) {
-    return release(block, owner, atomic_load(&block->state));
 }
 
 static pin_span *find_live(const void *pointer) {
@@ -151,8 +147,8 @@ static pin_status fail_not_live(const void *pointer) {
                     pointer);
 }
 
-pin_status pin_block_check_freeable(const void *pointer) {
-    const pin_span *block = find_live(pointer);
+pin_status pin_block_find_freeable(const void *pointer, pin_span **found) {
+    const pin_span *block = *found = find_live(pointer);
     if (block == NULL) {
         return fail_not_live(pointer);
     }
@@ -167,21 +163,44 @@ pin_status pin_block_check_freeable(const void *pointer) {
     return PIN_OK;
 }
 
-pin_status pin_free(void *block) {
-    pin_span *span = pin_map_find(block);
-    if (PIN_LIKELY(span != NULL)) {
-        size_t state = atomic_load_explicit(&span->state, memory_order_acquire);
-        if (PIN_LIKELY((state & PIN_OWNER_MASK) == PIN_OWNER_CALLER && span->base == block &&
-                       release(span, PIN_OWNER_CALLER, state))) {
-            return PIN_OK;
-        }
-    }
-    if (block == NULL) {
+static PIN_NOINLINE pin_status free_cold(void *pointer) {
+    if (pointer == NULL) {
         return PIN_OK;
     }
-    PIN_TRY(pin_block_check_freeable(block));
-    /* Live again already: another thread freed it first, and a third got it. */
-    return fail_not_live(block);
+    pin_span *block = NULL;
+    PIN_TRY(pin_block_find_freeable(pointer, &block));
+    return pin_block_release(block, PIN_OWNER_CALLER) ? PIN_OK : fail_not_live(pointer);
+}
+
+/* The common case of pin_block_release(), with a single locked instruction, which is what
+ * refuses the second of two racing frees. */
+static PIN_ALWAYS_INLINE bool free_warm(const void *pointer) {
+    pin_span *block = pin_map_find(pointer);
+    size_t state = PIN_OWNER_CALLER;
+    if (block == NULL || atomic_load_explicit(&block->state, memory_order_acquire) != state ||
+        block->base != pointer) {
+        return false;
+    }
+    pin_cache *cache = pin_cache_find(block->pool);
+    if (cache == NULL) {
+        return false;
+    }
+    int64_t size = (int64_t)block->size;
+    int64_t requested = (int64_t)block->requested;
+    bool freed = pin_cache_enter(cache) && pin_cache_has_room(cache, block) &&
+                 atomic_compare_exchange_strong(&block->state, &state, 0);
+    if (PIN_LIKELY(freed)) {
+        pin_cache_put(cache, block);
+    }
+    pin_cache_leave(cache);
+    if (PIN_LIKELY(freed)) {
+        pin_cache_count(cache, -size, -requested);
+    }
+    return freed;
+}
+
+pin_status pin_free(void *block) {
+    return PIN_LIKELY(free_warm(block)) ? PIN_OK : free_cold(block);
 }
 
 pin_status pin_block_hold(const void *pointer, pin_span **block) {

@@ -15,6 +15,6 @@ bool pin_block_release(pin_span *block, size_t owner);
 pin_status pin_block_hold(const void *pointer, pin_span **block);
 
 /* Fails as pin_free() would, without freeing. */
-pin_status pin_block_check_freeable(const void *pointer);
+pin_status pin_block_find_freeable(const void *pointer, pin_span **found);
 
 #endif

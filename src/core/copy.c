@@ -51,7 +51,8 @@ pin_status pin_free_after(void *block, pin_stream stream) {
     if (block == NULL) {
         return PIN_OK;
     }
-    PIN_TRY(pin_block_check_freeable(block));
+    pin_span *span = NULL;
+    PIN_TRY(pin_block_find_freeable(block, &span));
     PIN_TRY(pin_fence(block, stream));
     return pin_free(block);
 }

@@ -38,7 +38,6 @@ struct pin_fence_record {
     /* Two threads may record on one stream in one order and reach the queue in the other. So this
      * fence vouches only for those queued before its own record began: serials up to this one. */
     uint64_t follows;
-    size_t backlog;
 };
 
 static pin_fence_record *fence_at(pin_link *link) {
@@ -135,8 +134,6 @@ pin_status pin_fence_prepare(pin_fences *fences, const pin_lane *lane, pin_fence
         pin_list_remove(&(*fence)->link);
     }
     uint64_t follows = fences->serial;
-    /* The oldest block may be nearly through. */
-    size_t backlog = queue->count > 0 ? queue->bytes - fence_at(queue->fences.next)->span->size : 0;
     pthread_mutex_unlock(&fences->lock);
 
     pin_status status = *fence != NULL ? PIN_OK : create_fence(fences, lane, fence);
@@ -148,12 +145,7 @@ pin_status pin_fence_prepare(pin_fences *fences, const pin_lane *lane, pin_fence
     }
     (*fence)->queue = queue;
     (*fence)->follows = follows;
-    (*fence)->backlog = backlog;
     return PIN_OK;
-}
-
-size_t pin_fence_backlog(const pin_fence_record *fence) {
-    return fence->backlog;
 }
 
 void pin_fence_cancel(pin_fences *fences, pin_fence_record *fence) {

@@ -36,9 +36,6 @@ void pin_fences_destroy(pin_fences *fences);
 pin_status pin_fence_prepare(pin_fences *fences, const pin_lane *lane, pin_fence_record **fence);
 void pin_fence_cancel(pin_fences *fences, pin_fence_record *fence);
 
-/* For a prepared fence: about how many bytes its stream has yet to start on. A hint. */
-size_t pin_fence_backlog(const pin_fence_record *fence);
-
 /* On success the fence takes over the caller's hold on `span`. Sets *should_poll now and then, so
  * that fences cannot pile up in a program that never misses. */
 pin_status pin_fence_record_on(pin_fences *fences, const pin_lane *lane, pin_fence_record *fence,

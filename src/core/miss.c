@@ -46,7 +46,7 @@ static pin_status reuse(miss_state *miss) {
     pin_pool_collect(pool, PIN_POLL_EXACT);
     pthread_mutex_lock(&pool->lock);
     if (miss->cache != NULL) {
-        pin_cache_drain_own_locked(miss->cache, &pool->heap);
+        pin_cache_empty_locked(miss->cache, &pool->heap);
     }
     pin_status status = take_locked(miss, PIN_SEARCH_FULL);
     pthread_mutex_unlock(&pool->lock);

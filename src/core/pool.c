@@ -6,6 +6,7 @@
 #include "core/recycle.h"
 #include "core/registry.h"
 #include "core/segments.h"
+#include "os/barrier.h"
 #include "os/clock.h"
 #include "os/machine.h"
 
@@ -49,6 +50,7 @@ pin_status pin_pool_create(const char *options, pin_pool **out) {
     pool->backend = backend;
     pool->usable_memory = pin_usable_memory();
     pool->usable_cores = pin_usable_cores();
+    pool->has_barrier = pin_barrier_enable();
     set_options_locked(pool, parsed);
     pthread_mutex_init(&pool->lock, NULL);
     pthread_mutex_init(&pool->graph_holds.lock, NULL);
@@ -159,7 +161,6 @@ pin_status pin_pool_destroy(pin_pool *pool) {
     pthread_mutex_lock(&pin_registry_lock);
     pin_list_remove(&pool->registry_link);
     pthread_mutex_lock(&pool->lock);
-    pin_caches_drain_locked(pool);
     pin_caches_orphan_locked(pool);
     pthread_mutex_unlock(&pin_registry_lock);
     pin_segments_release_all_locked(pool);

@@ -17,6 +17,7 @@ struct pin_pool {
     pin_workers *workers;
     uint64_t usable_memory; /* what `fraction` is a share of */
     size_t usable_cores;
+    bool has_barrier; /* pin_barrier_all_threads() works */
 
     pin_link registry_link; /* under pin_registry_lock */
     atomic_size_t threads;

@@ -15,8 +15,7 @@ void pin_pool_recycle(pin_pool *pool, pin_span *unused) {
         }
         bytes += (int64_t)span->size;
         /* Large blocks seldom repeat their size after a copy, and are worth more merged. */
-        if (cache == NULL || span->size >= PIN_LARGE_BLOCK ||
-            !pin_cache_try_put(cache, span, span->size)) {
+        if (cache == NULL || span->size >= PIN_LARGE_BLOCK || !pin_cache_try_put(cache, span)) {
             pin_span_push(&for_heap, span);
         }
     }

@@ -44,13 +44,14 @@ struct pin_span {
     size_t requested;
     pin_pool *pool;
     pin_segment *segment;
+    uint32_t size_class;
+    bool is_free;   /* under the pool's lock */
     pin_span *next; /* in a bin, or in a private list of whoever holds the span */
 
     /* Under the pool's lock. */
     pin_span *previous; /* in a bin */
     pin_span *before;   /* neighbours in the segment */
     pin_span *after;
-    bool is_free;
 
     pin_link fences;      /* oldest first; under the fences' lock */
     pin_link graph_holds; /* under the graph holds' lock */

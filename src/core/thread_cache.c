@@ -2,6 +2,8 @@
 
 #include "core/locks.h"
 #include "core/pool_state.h"
+#include "os/barrier.h"
+#include "os/clock.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,78 +18,62 @@ static _Thread_local bool exiting;
 static pthread_key_t exit_key;
 static bool have_exit_key;
 
-static void drain_slot(pin_slot *slot, pin_heap *heap) {
-    pin_span *span = atomic_exchange_explicit(slot, NULL, memory_order_acquire);
-    if (span != NULL) {
-        pin_heap_give(heap, span);
-    }
-}
-
-static void drain_small(pin_cache *cache, pin_heap *heap) {
-    for (size_t bin = 0; bin < PIN_CLASS_COUNT; bin++) {
-        size_t depth = atomic_load_explicit(&cache->depths[bin], memory_order_relaxed);
-        while (depth-- > 0) {
-            drain_slot(&cache->small[bin][depth], heap);
-        }
-    }
-}
-
-static void drain_own_small(pin_cache *cache, pin_heap *heap) {
-    if (cache->small_bytes == 0) {
+void pin_cache_empty_locked(pin_cache *cache, pin_heap *heap) {
+    if (pin_cache_weight(cache) == 0) {
         return;
     }
-    drain_small(cache, heap);
-    for (size_t bin = 0; bin < PIN_CLASS_COUNT; bin++) {
-        atomic_store_explicit(&cache->depths[bin], 0, memory_order_relaxed);
+    for (size_t i = 0; i < PIN_CLASS_COUNT; i++) {
+        while (cache->lists[i] != NULL) {
+            pin_heap_give(heap, pin_span_pop(&cache->lists[i]));
+        }
     }
-    cache->small_bytes = 0;
+    atomic_store_explicit(&cache->weight, 0, memory_order_relaxed);
 }
 
-static void drain_own_large(pin_cache *cache, size_t slot, pin_heap *heap) {
-    drain_slot(&cache->large[slot], heap);
-    cache->large_bytes -= cache->large_sizes[slot];
-    cache->large_sizes[slot] = 0;
-}
-
-void pin_cache_drain_own_locked(pin_cache *cache, pin_heap *heap) {
-    drain_own_small(cache, heap);
-    for (size_t slot = 0; slot < PIN_CACHE_LARGE_SLOTS; slot++) {
-        drain_own_large(cache, slot, heap);
+static bool claim_those_with_blocks(pin_pool *pool) {
+    bool any = false;
+    PIN_FOR_EACH(link, &pool->caches) {
+        pin_cache *cache = PIN_OWNER_OF(link, pin_cache, link);
+        if (pin_cache_weight(cache) > 0) {
+            cache->claim |= PIN_CLAIM_DRAINING;
+            any = true;
+        }
     }
+    return any;
 }
 
 void pin_caches_drain_locked(pin_pool *pool) {
+    pin_cache *own = pin_cache_find(pool);
+    if (own != NULL) {
+        pin_cache_empty_locked(own, &pool->heap);
+    }
+    if (!claim_those_with_blocks(pool)) {
+        return;
+    }
+    /* If a sandbox has since forbidden the barrier, the blocks have to stay where they are. */
+    bool seen = !pool->has_barrier || pin_barrier_all_threads();
+    pin_backoff backoff = pin_backoff_start(PIN_FOREVER);
     PIN_FOR_EACH(link, &pool->caches) {
         pin_cache *cache = PIN_OWNER_OF(link, pin_cache, link);
-        drain_small(cache, &pool->heap);
-        for (size_t slot = 0; slot < PIN_CACHE_LARGE_SLOTS; slot++) {
-            drain_slot(&cache->large[slot], &pool->heap);
+        if (seen && (cache->claim & PIN_CLAIM_DRAINING) != 0) {
+            while (cache->busy) {
+                pin_backoff_pause(&backoff);
+            }
+            pin_cache_empty_locked(cache, &pool->heap);
         }
+        cache->claim &= PIN_CLAIM_OWN_BARRIER;
     }
-}
-
-static bool make_room_and_put(pin_cache *cache, pin_span *span, pin_heap *heap) {
-    if (span->size > PIN_CACHE_LARGEST_BLOCK) {
-        return false;
-    }
-    if (span->size >= PIN_LARGE_BLOCK) {
-        do {
-            drain_own_large(cache, cache->next_victim++ % PIN_CACHE_LARGE_SLOTS, heap);
-        } while (!pin_cache_try_put(cache, span, span->size));
-        return true;
-    }
-    /* Otherwise sizes that are no longer asked for would keep the room for good. */
-    if (cache->small_bytes + span->size > PIN_CACHE_SMALL_BYTES) {
-        drain_own_small(cache, heap);
-    }
-    return pin_cache_try_put(cache, span, span->size);
 }
 
 void pin_cache_put_slow(pin_cache *cache, pin_span *span) {
     pin_pool *pool = span->pool;
     pthread_mutex_lock(&pool->lock);
-    if (cache == NULL || !make_room_and_put(cache, span, &pool->heap)) {
+    if (cache == NULL || span->size_class >= PIN_CLASS_COUNT) {
         pin_heap_give(&pool->heap, span);
+    } else {
+        /* All of it, or sizes that are no longer asked for would keep the room for good. */
+        pin_cache_empty_locked(cache, &pool->heap);
+        pin_cache_put(cache, span);
     }
     pthread_mutex_unlock(&pool->lock);
 }
@@ -107,7 +93,7 @@ static void leave_pools(void *unused) {
         pin_pool *pool = pool_of(cache);
         if (pool != NULL) {
             pthread_mutex_lock(&pool->lock);
-            pin_cache_drain_own_locked(cache, &pool->heap);
+            pin_cache_empty_locked(cache, &pool->heap);
             pool->live.bytes += cache->live.bytes;
             pool->live.requested += cache->live.requested;
             pin_list_remove(&cache->link);
@@ -149,6 +135,7 @@ pin_cache *pin_cache_create(pin_pool *pool) {
     }
     memset(cache, 0, sizeof *cache);
     atomic_store(&cache->pool, pool);
+    cache->claim = pool->has_barrier ? 0 : PIN_CLAIM_OWN_BARRIER;
     cache->next = pin_thread_caches;
     pin_thread_caches = cache;
     pthread_mutex_lock(&pool->lock);
@@ -160,6 +147,7 @@ pin_cache *pin_cache_create(pin_pool *pool) {
 void pin_caches_orphan_locked(pin_pool *pool) {
     PIN_FOR_EACH(link, &pool->caches) {
         pin_cache *cache = PIN_OWNER_OF(link, pin_cache, link);
+        pin_cache_empty_locked(cache, &pool->heap);
         atomic_store(&cache->pool, cache);
     }
     pin_list_init(&pool->caches);

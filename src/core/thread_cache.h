@@ -1,19 +1,23 @@
-/* The warm path: each thread keeps a few freed blocks of each pool that it allocates from.
+/* The warm path: each thread keeps some freed blocks of each pool that it allocates from.
  *
- * Only the owner puts a span into a slot, and whoever takes one out does it by exchange. So the
- * owner needs no lock, and any thread can still drain the cache. The owner's counts of what the
- * slots hold are upper bounds, corrected as it finds them empty. */
+ * The lists belong to whoever is inside the cache. Its owner enters with plain stores: it raises
+ * `busy`, then checks `claim`. A thread that drains it holds the pool's lock, raises `claim`, makes
+ * every thread pass a barrier, then waits for `busy` to fall. So one of the two always sees the
+ * other, and only the rare side pays. Holding the pool's lock also lets the owner in. */
 #ifndef PIN_CORE_THREAD_CACHE_H
 #define PIN_CORE_THREAD_CACHE_H
 
 #include "core/heap.h"
 #include "core/size_class.h"
 
-#define PIN_CACHE_DEPTH 32
-#define PIN_CACHE_SMALL_BYTES PIN_MIB
-#define PIN_CACHE_LARGE_SLOTS 4
-#define PIN_CACHE_LARGE_BYTES (4 * PIN_MIB)
-#define PIN_CACHE_LARGEST_BLOCK (2 * PIN_MIB)
+/* A cache holds this much. A block weighs at least 4 KiB, which bounds the time to empty one. */
+#define PIN_CACHE_CAPACITY (4 * PIN_MIB)
+#define PIN_CACHE_LEAST_WEIGHT (4 * PIN_KIB)
+
+enum {
+    PIN_CLAIM_DRAINING = 1,
+    PIN_CLAIM_OWN_BARRIER = 2 /* for good: the system cannot run one on the owner's behalf */
+};
 
 /* A thread that frees more than it allocates counts below zero; only the sum means anything. */
 typedef struct pin_live_counts {
@@ -21,21 +25,15 @@ typedef struct pin_live_counts {
     _Atomic int64_t requested;
 } pin_live_counts;
 
-typedef _Atomic(pin_span *) pin_slot;
-
 typedef struct pin_cache {
-    _Alignas(
-        PIN_CACHE_LINE) _Atomic(const void *) pool; /* the cache itself once the pool is gone */
-    struct pin_cache *next;                         /* of this thread */
+    _Alignas(PIN_CACHE_LINE) _Atomic(const void *) pool; /* the cache itself once that is gone */
+    struct pin_cache *next;                              /* of this thread */
+    atomic_bool busy;
+    atomic_uchar claim;
     pin_live_counts live;
-    size_t small_bytes;
-    size_t large_bytes;
-    size_t large_sizes[PIN_CACHE_LARGE_SLOTS];
-    pin_slot large[PIN_CACHE_LARGE_SLOTS];
-    size_t next_victim;
-    atomic_uchar depths[PIN_CLASS_COUNT];
-    pin_slot small[PIN_CLASS_COUNT][PIN_CACHE_DEPTH];
+    atomic_size_t weight;
     pin_link link; /* in the pool's caches, under its lock */
+    pin_span *lists[PIN_CLASS_COUNT];
 } pin_cache;
 
 extern _Thread_local pin_cache *pin_thread_caches;
@@ -43,15 +41,15 @@ extern _Thread_local pin_cache *pin_thread_caches;
 /* Makes the calling thread's cache. NULL if it cannot have one, which only makes it slower. */
 pin_cache *pin_cache_create(pin_pool *pool);
 
-/* Keeps an unused span, or evicts others to the heap, or gives the span itself to the heap. */
+/* Keeps an unused span, emptying the cache if it must, or gives the span to the heap. `cache` may
+ * be NULL. */
 void pin_cache_put_slow(pin_cache *cache, pin_span *span);
 
-/* These move cached blocks to the heap. */
-void pin_cache_drain_own_locked(pin_cache *cache, pin_heap *heap);
+/* These move cached blocks to the heap. The first needs the cache's owner. */
+void pin_cache_empty_locked(pin_cache *cache, pin_heap *heap);
 void pin_caches_drain_locked(pin_pool *pool);
 
-/* For a pool on its way out, with the registry locked too. Each thread frees its own cache later.
- */
+/* For an unused pool, with the registry locked too. Each thread frees its own cache later. */
 void pin_caches_orphan_locked(pin_pool *pool);
 
 static inline pin_cache *pin_cache_find(const pin_pool *pool) {
@@ -72,54 +70,61 @@ static inline void pin_cache_count(pin_cache *cache, int64_t bytes, int64_t requ
     atomic_store_explicit(&live->bytes, bytes, memory_order_release);
 }
 
-/* The span may be misaligned for an over-aligned request; the caller checks. */
-static inline pin_span *pin_cache_take(pin_cache *cache, size_t size) {
-    if (size >= PIN_LARGE_BLOCK) {
-        for (size_t slot = 0; slot < PIN_CACHE_LARGE_SLOTS; slot++) {
-            if (cache->large_sizes[slot] == size) {
-                cache->large_sizes[slot] = 0;
-                cache->large_bytes -= size;
-                return atomic_exchange_explicit(&cache->large[slot], NULL, memory_order_acquire);
-            }
-        }
-        return NULL;
+/* Leave afterwards, even if this fails. */
+static inline bool pin_cache_enter(pin_cache *cache) {
+    atomic_store_explicit(&cache->busy, true, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (PIN_LIKELY(atomic_load_explicit(&cache->claim, memory_order_acquire) == 0)) {
+        return true;
     }
-    size_t bin = pin_class_of(size);
-    unsigned char depth = atomic_load_explicit(&cache->depths[bin], memory_order_relaxed);
-    if (depth == 0) {
-        return NULL;
-    }
-    atomic_store_explicit(&cache->depths[bin], --depth, memory_order_relaxed);
-    cache->small_bytes -= size;
-    return atomic_exchange_explicit(&cache->small[bin][depth], NULL, memory_order_acquire);
+    atomic_store(&cache->busy, true);
+    return (atomic_load(&cache->claim) & PIN_CLAIM_DRAINING) == 0;
 }
 
-/* False if there is no room. `size` is the span's: a load after the caller's locked instruction
- * would have to wait for it. */
-static inline bool pin_cache_try_put(pin_cache *cache, pin_span *span, size_t size) {
-    if (size >= PIN_LARGE_BLOCK) {
-        if (size > PIN_CACHE_LARGEST_BLOCK || cache->large_bytes + size > PIN_CACHE_LARGE_BYTES) {
-            return false;
-        }
-        for (size_t slot = 0; slot < PIN_CACHE_LARGE_SLOTS; slot++) {
-            if (cache->large_sizes[slot] == 0) {
-                cache->large_sizes[slot] = size;
-                cache->large_bytes += size;
-                atomic_store_explicit(&cache->large[slot], span, memory_order_release);
-                return true;
-            }
-        }
-        return false;
+static inline void pin_cache_leave(pin_cache *cache) {
+    atomic_store_explicit(&cache->busy, false, memory_order_release);
+}
+
+static inline size_t pin_span_weight(const pin_span *span) {
+    return pin_max(span->size, PIN_CACHE_LEAST_WEIGHT);
+}
+
+static inline size_t pin_cache_weight(const pin_cache *cache) {
+    return atomic_load_explicit(&cache->weight, memory_order_relaxed);
+}
+
+/* `bytes` is from 1 to PIN_LARGEST_CLASS. The span may be misaligned for an over-aligned request;
+ * the caller checks. */
+static inline pin_span *pin_cache_take(pin_cache *cache, size_t bytes) {
+    pin_span *span = NULL;
+    if (pin_cache_enter(cache) &&
+        PIN_LIKELY((span = pin_span_pop(&cache->lists[pin_class_of(bytes)])) != NULL)) {
+        size_t weight = pin_cache_weight(cache) - pin_span_weight(span);
+        atomic_store_explicit(&cache->weight, weight, memory_order_relaxed);
     }
-    size_t bin = pin_class_of(size);
-    unsigned char depth = atomic_load_explicit(&cache->depths[bin], memory_order_relaxed);
-    if (depth == PIN_CACHE_DEPTH || cache->small_bytes + size > PIN_CACHE_SMALL_BYTES) {
-        return false;
+    pin_cache_leave(cache);
+    return span;
+}
+
+/* These two need the cache entered. */
+static inline bool pin_cache_has_room(const pin_cache *cache, const pin_span *span) {
+    return span->size_class < PIN_CLASS_COUNT &&
+           pin_cache_weight(cache) + pin_span_weight(span) <= PIN_CACHE_CAPACITY;
+}
+
+static inline void pin_cache_put(pin_cache *cache, pin_span *span) {
+    size_t weight = pin_cache_weight(cache) + pin_span_weight(span);
+    pin_span_push(&cache->lists[span->size_class], span);
+    atomic_store_explicit(&cache->weight, weight, memory_order_relaxed);
+}
+
+static inline bool pin_cache_try_put(pin_cache *cache, pin_span *span) {
+    bool kept = pin_cache_enter(cache) && pin_cache_has_room(cache, span);
+    if (kept) {
+        pin_cache_put(cache, span);
     }
-    cache->small_bytes += size;
-    atomic_store_explicit(&cache->small[bin][depth], span, memory_order_release);
-    atomic_store_explicit(&cache->depths[bin], ++depth, memory_order_relaxed);
-    return true;
+    pin_cache_leave(cache);
+    return kept;
 }
 
 #endif

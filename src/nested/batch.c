@@ -38,9 +38,7 @@ static pin_status pack_and_upload(const pin_plan *plan, const pin_batch *batch, 
         pin_pack(plan, batch->data, crew, NULL);
         status = send_piece(&upload, 0, plan->header->bytes);
     } else {
-        const pin_fence_record *fence = upload.transfer.fence;
-        pin_sink sink = {send_piece, &upload, fence != NULL ? pin_fence_backlog(fence) : 0};
-        status = pin_pack(plan, batch->data, crew, &sink);
+        status = pin_pack(plan, batch->data, crew, &(pin_sink){send_piece, &upload});
     }
     return pin_transfer_end(&upload.transfer, status);
 }

@@ -60,8 +60,7 @@ static size_t piece_bytes(size_t batch_bytes) {
 }
 
 static pin_status pack_and_send(packing *work, const pin_sink *sink) {
-    /* While the link has other work, an early piece gains nothing and still costs its overhead. */
-    size_t piece = pin_max(piece_bytes(work->bytes), pin_min(sink->backlog, work->bytes / 2));
+    size_t piece = piece_bytes(work->bytes);
     size_t finished_chunks = 0;
     bool chunks_left = true;
     pin_backoff backoff = {0};

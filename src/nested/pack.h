@@ -8,7 +8,6 @@
 typedef struct pin_sink {
     pin_status (*send)(void *context, size_t start, size_t bytes);
     void *context;
-    size_t backlog; /* bytes that will keep the link busy before these */
 } pin_sink;
 
 /* `batch` is a multiple of PIN_PART_ALIGNMENT. `sink` may be NULL; only it can fail. */

@@ -50,9 +50,9 @@ static void only_intact_batches_give_figures(void **state) {
     assert_true(trial_measure(&job, &link_floor_way, PACE_ALONE).samples > 0);
     assert_true(report_close());
 
-    const way faulty[] = {{"stale bytes", false, send_nothing},
-                          {"wrong value", true, send_with_wrong_last_value},
-                          {"wrong offset", true, send_with_wrong_offset}};
+    const way faulty[] = {{"stale bytes", false, false, send_nothing},
+                          {"wrong value", true, true, send_with_wrong_last_value},
+                          {"wrong offset", true, true, send_with_wrong_offset}};
     for (size_t i = 0; i < COUNT_OF(faulty); i++) {
         assert_int_equal(trial_measure(&job, &faulty[i], PACE_ALONE).samples, 0);
         assert_int_equal(trial_measure(&job, &faulty[i], PACE_SUSTAINED).samples, 0);

@@ -11,13 +11,14 @@ TEST(rounding_wastes_at_most_an_eighth_or_64_bytes) {
     assert_int_equal(pin_block_size(PIN_MAX_BLOCK - 1), PIN_MAX_BLOCK);
 }
 
-TEST(each_small_size_has_its_own_class) {
+TEST(each_cached_size_has_its_own_class) {
     size_t expected = 0;
-    for (size_t size = 64; size < PIN_LARGE_BLOCK; size = pin_block_size(size + 1)) {
+    for (size_t size = 64; size <= PIN_LARGEST_CLASS; size = pin_block_size(size + 1)) {
         assert_int_equal(pin_class_of(size), expected++);
+        assert_int_equal(pin_class_of(size + 1), expected);
     }
     assert_int_equal(expected, PIN_CLASS_COUNT);
 }
 
 TEST_MAIN(RUN(rounding_wastes_at_most_an_eighth_or_64_bytes),
-          RUN(each_small_size_has_its_own_class))
+          RUN(each_cached_size_has_its_own_class))

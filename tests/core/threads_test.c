@@ -1,4 +1,6 @@
 /* Threads that pass blocks to each other, share streams, trim, and come and go. */
+#include "core/pool_state.h"
+#include "os/clock.h"
 #include "support/testing.h"
 
 #include <stdatomic.h>
@@ -87,6 +89,37 @@ TEST(nor_does_any_allocation_fail_under_a_tight_limit) {
     stress("limit=8MiB");
 }
 
+static atomic_bool stop_cycling;
+
+static void *cycle(void *unused) {
+    for (uint64_t stamp = ++next_seed << 32; !stop_cycling; stamp++) {
+        volatile uint64_t *block = new_block(pool, 64);
+        *block = stamp;
+        REQUIRE(pin_free(new_block(pool, 64)) == PIN_OK && *block == stamp);
+        REQUIRE(pin_free((void *)block) == PIN_OK);
+    }
+    return unused;
+}
+
+TEST(a_cache_can_be_drained_while_its_owner_uses_it) {
+    /* The second round is for systems that cannot run a barrier for another thread. */
+    for (int round = 0; round < 2; round++) {
+        pool = new_pool(NULL);
+        pool->has_barrier &= round == 0;
+        void *keeps_the_segment = new_block(pool, 64);
+        stop_cycling = false;
+        pthread_t threads[] = {start_thread(cycle, NULL), start_thread(cycle, NULL)};
+        for (uint64_t end = pin_now() + 200 * PIN_MILLISECOND; pin_now() < end;) {
+            assert_ok(pin_pool_trim(pool, 0));
+        }
+        stop_cycling = true;
+        join_thread(threads[0]);
+        join_thread(threads[1]);
+        assert_ok(pin_free(keeps_the_segment));
+        end_pool(pool);
+    }
+}
+
 static void *free_it(void *block) {
     return pin_free(block) == PIN_OK ? block : NULL;
 }
@@ -127,4 +160,5 @@ TEST(racing_first_uses_get_one_default_pool) {
 
 TEST_MAIN(RUN(racing_first_uses_get_one_default_pool), RUN(no_byte_goes_astray_between_threads),
           RUN(nor_does_any_allocation_fail_under_a_tight_limit),
+          RUN(a_cache_can_be_drained_while_its_owner_uses_it),
           RUN(of_two_racing_frees_exactly_one_succeeds))
