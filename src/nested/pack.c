@@ -100,7 +100,7 @@ size_t pin_pack_threads(const pin_plan *plan) {
 pin_status pin_pack(const pin_plan *plan, char *batch, pin_crew crew, const pin_sink *sink) {
     size_t bytes = plan->header->bytes;
     size_t threads = pin_min(pin_pack_threads(plan), crew.threads);
-    size_t chunk_bytes = threads == 1 ? LARGEST_CHUNK
+    size_t chunk_bytes = threads <= 1 ? LARGEST_CHUNK
                                       : pin_clamp(bytes / (threads * CHUNKS_A_THREAD),
                                                   SMALLEST_CHUNK, LARGEST_CHUNK);
 

@@ -136,8 +136,9 @@ static pin_status plan_field(pin_plan *batch, size_t index, pin_crew crew) {
     return PIN_OK;
 }
 
-static pin_status plan_fields(const pin_field *fields, pin_crew crew, pin_plan *plan) {
-    for (size_t i = 0; i < plan->header->field_count; i++) {
+static pin_status plan_fields(const pin_field *fields, size_t count, pin_crew crew,
+                              pin_plan *plan) {
+    for (size_t i = 0; i < count; i++) {
         pin_status status = read_field(fields, i, &plan->fields[i].field);
         if (status != PIN_OK) {
             return PIN_FAIL(status, "field %zu: %s", i, pin_last_error());
@@ -168,7 +169,7 @@ pin_status pin_plan_make(const pin_field *fields, size_t field_count, bool with_
     plan->header->version = PIN_BATCH_VERSION;
     plan->header->field_count = (uint32_t)field_count;
     plan->header->bytes = pin_round_up(pin_header_bytes(field_count), PIN_PART_ALIGNMENT);
-    pin_status status = plan_fields(fields, crew, plan);
+    pin_status status = plan_fields(fields, field_count, crew, plan);
     if (status != PIN_OK) {
         pin_plan_free(plan);
     }

@@ -14,7 +14,7 @@ static PIN_ALWAYS_INLINE size_t fill_offsets(char *to, const pin_field *field, s
 
 void pin_write_offsets(pin_writer *writer, const pin_field_plan *plan, size_t start, size_t bytes) {
     const pin_field field = plan->field;
-    size_t width = pin_element_bytes(field.offsets_dtype);
+    size_t width = field.offsets_dtype == PIN_INT32 ? 4 : 8;
     size_t entry = start / width;
     size_t units = plan->group_starts[entry / PIN_GROUP_ITEMS];
     for (size_t i = pin_round_down(entry, PIN_GROUP_ITEMS); i < entry; i++) {

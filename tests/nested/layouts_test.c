@@ -12,7 +12,7 @@ typedef struct trial {
 } trial;
 
 static void trial_make(trial *made, uint64_t *seed, size_t fields, size_t items, size_t elements) {
-    made->count = fields;
+    *made = (trial){.count = fields};
     for (size_t i = 0; i < fields; i++) {
         made->samples[i] = sample_make(seed, items, elements);
         made->fields[i] = made->samples[i].field;
