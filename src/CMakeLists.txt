@@ -1,13 +1,14 @@
 # Compiled once, for both libraries and for the tests that link the fake runtime.
 add_library(pinalloc_objects OBJECT
   base/error.c base/sized.c base/version.c
-  os/barrier.c os/cgroup.c os/clock.c os/machine.c os/pages.c os/textfile.c
-  os/workers.c
+  os/access.c os/barrier.c os/cgroup.c os/checkers.c os/clock.c os/machine.c os/module.c
+  os/numa.c os/pages.c os/textfile.c os/workers.c
   backend/open.c backend/region.c backend/host/host.c
-  core/accounting.c core/address_map.c core/block.c core/copy.c core/fences.c core/free_index.c
-  core/graph_holds.c core/growth.c core/heap.c core/miss.c core/options.c core/pool.c
-  core/quantity.c core/recycle.c core/registry.c core/segments.c core/shortage.c core/span.c
-  core/thread_cache.c core/transfer.c
+  core/accounting.c core/address_map.c core/adopt.c core/block.c core/copy.c core/fences.c
+  core/fork.c core/free_index.c core/graph_holds.c core/group.c core/growth.c core/heap.c
+  core/miss.c core/options.c core/placement.c core/pool.c core/quantity.c core/recycle.c
+  core/registry.c core/reset.c core/segments.c core/shortage.c core/span.c core/thread_cache.c
+  core/transfer.c core/wait.c
   nested/batch.c nested/fill.c nested/gather.c nested/line_copy.c nested/pack.c nested/padded.c
   nested/plan.c nested/survey.c nested/tables.c nested/values.c nested/view.c nested/writer.c)
 target_include_directories(pinalloc_objects PUBLIC . ../include)

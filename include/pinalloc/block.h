@@ -30,7 +30,7 @@ typedef struct pin_block {
  * bytes, and to a page from 64 KiB. Zero bytes give PIN_OK and NULL.
  * Blocks only when nothing cached fits: to pin more, or at the limit for up to the pool's `wait`.
  * PIN_ERR_OUT_OF_MEMORY: the limit, the system or the driver refuses.
- * PIN_ERR_OVERFLOW: no address space is that large. */
+ * PIN_ERR_DEVICE: the device has failed. PIN_ERR_OVERFLOW: no address space is that large. */
 PIN_API pin_status pin_alloc(pin_pool *pool, size_t bytes, void **out);
 
 /* As pin_alloc(). PIN_ERR_INVALID: `alignment` is not a power of two. */
@@ -39,7 +39,7 @@ PIN_API pin_status pin_alloc_aligned(pin_pool *pool, size_t bytes, size_t alignm
 /* Returns a block to its pool, which hands it out again only after every fenced copy that touched
  * it has finished. NULL is fine. Never waits for the device and makes no CUDA call.
  * PIN_ERR_UNKNOWN_POINTER: not the start of a live block.
- * PIN_ERR_INVALID: the block is a batch's; use pin_batch_free(). */
+ * PIN_ERR_INVALID: it is a batch's block or a registered range, which have calls of their own. */
 PIN_API pin_status pin_free(void *block);
 
 /* Describes the live block around any address, into `out` (PIN_BLOCK_INIT). Takes no lock.

@@ -5,6 +5,8 @@
  * - One that fails returns a pin_status, sets the message of pin_last_error(), leaves its output
  *   pointers null and the pool usable. The library never prints, exits or aborts.
  * - A null pool is the process's default pool, made on first use.
+ * - In a forked child, on what it inherited, queries and frees work and the rest is PIN_ERR_FORKED.
+ * - It ruins no CUDA graph capture, and leaves the thread's current device and pending CUDA error.
  * - A struct that begins with struct_size must be set up with its _INIT macro, so that it can grow
  *   in later releases. */
 #ifndef PINALLOC_PINALLOC_H
@@ -12,8 +14,10 @@
 
 #include <pinalloc/block.h>
 #include <pinalloc/copy.h>
+#include <pinalloc/group.h>
 #include <pinalloc/nested.h>
 #include <pinalloc/pool.h>
+#include <pinalloc/register.h>
 #include <pinalloc/status.h>
 
 #endif

@@ -29,10 +29,14 @@ typedef struct pin_stats {
     uint64_t limit_bytes;       /* the pool does not grow past this */
     uint64_t pin_calls;         /* segments pinned so far */
     uint64_t unpin_calls;       /* segments released so far */
+    uint64_t lost_bytes;  /* the part of pending_bytes that a CUDA failure keeps there for good */
+    int64_t numa_node;    /* where the pool tries to put its pages and workers; -1 for anywhere */
+    uint64_t numa_bytes;  /* the part of pinned_bytes that was found on that node */
+    int64_t numa_workers; /* 1 if the workers are bound to its cores, otherwise 0 */
 } pin_stats;
 
 #define PIN_STATS_INIT                                                                             \
-    { sizeof(pin_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(pin_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* A capacity that is enough for pin_pool_options(). */
 #define PIN_OPTIONS_CAPACITY 1024
@@ -62,9 +66,9 @@ PIN_API pin_status pin_pool_trim(pin_pool *pool, size_t keep_bytes);
 PIN_API pin_status pin_pool_stats(pin_pool *pool, pin_stats *out);
 
 /* Waits for pending blocks, then releases the pool's memory and threads. No other thread may be
- * allocating from it.
- * PIN_ERR_BUSY: a block is live or in a graph. PIN_ERR_INVALID: the default pool, which lasts as
- * long as the process, or one that is already destroyed. */
+ * allocating from it. Segments with lost blocks stay pinned.
+ * PIN_ERR_BUSY: a block is live or in a graph, or a range is registered. PIN_ERR_INVALID: the
+ * default pool, which lasts as long as the process, or one that is already destroyed. */
 PIN_API pin_status pin_pool_destroy(pin_pool *pool);
 
 #ifdef __cplusplus

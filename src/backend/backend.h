@@ -6,6 +6,7 @@
 #include <pinalloc/copy.h>
 #include <pinalloc/status.h>
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -29,8 +30,16 @@ typedef struct pin_region {
     char *base;
     size_t size;
     char *device_base; /* NULL if kernels cannot reach it */
-    bool locked;
+    /* These two change only after a device reset. */
+    _Atomic uint64_t context_id;
+    atomic_bool locked;
     bool from_driver; /* made by allocate(), not mapped by us */
+    bool is_fallback; /* the driver refused to pin it */
+    bool read_only;
+    /* With another adopted range, when this one is unlocked. */
+    bool shares_first_page;
+    bool shares_last_page;
+    size_t bytes_on_node;
 } pin_region;
 
 /* What the backend changed on the calling thread, and must undo. */
@@ -59,7 +68,9 @@ typedef struct pin_backend pin_backend;
 typedef struct pin_backend_ops {
     pin_backend_kind kind;
 
-    /* Pins region->base and size in place, and fills in the rest. */
+    /* Pins region->base and size in place, and fills in the rest. A refusal of this one pin is
+     * PIN_ERR_OUT_OF_MEMORY if less might do, PIN_ERR_BUSY if some of it is pinned already, and
+     * otherwise PIN_ERR_INVALID. */
     pin_status (*lock)(const pin_backend *backend, pin_region *region);
     /* False if the device may still hold the pages, which must then stay mapped. */
     bool (*unlock)(const pin_backend *backend, const pin_region *region);
@@ -72,6 +83,8 @@ typedef struct pin_backend_ops {
                        size_t bytes);
 
     /* The rest is NULL if a copy has finished when copy() returns. */
+    /* Of the pool's context as it is now; 0 between a reset and its next use. */
+    pin_status (*context_id)(const pin_backend *backend, uint64_t *id);
     pin_status (*event_create)(const pin_lane *lane, void **event);
     pin_status (*event_record)(const pin_lane *lane, void *event);
     /* Anything but PIN_OK means that the event will never be seen to finish. */
@@ -85,6 +98,7 @@ typedef struct pin_backend_ops {
 struct pin_backend {
     const pin_backend_ops *ops;
     int device; /* PIN_CURRENT_DEVICE on `host` */
+    int node;   /* the device's nearest, or PIN_NO_NODE */
     void *context;
     bool can_lock;
 };

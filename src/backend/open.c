@@ -1,8 +1,28 @@
 #include "backend/backend.h"
 
+#include "base/error.h"
+
+#include <unistd.h>
+
+/* The process that started CUDA through us, or is starting it. */
+static _Atomic pid_t cuda_process;
+
+static pin_status open_cuda(int device, pin_backend *backend) {
+    pid_t starter = 0;
+    if (!atomic_compare_exchange_strong(&cuda_process, &starter, getpid()) && starter != getpid()) {
+        return PIN_FAIL(PIN_ERR_FORKED, "CUDA was started before this process was forked, and "
+                                        "cannot be used in it: create a pool with backend=host");
+    }
+    pin_status status = pin_cuda_open(device, backend);
+    if (status == PIN_ERR_UNSUPPORTED) {
+        cuda_process = 0;
+    }
+    return status;
+}
+
 pin_status pin_backend_open(pin_backend_kind kind, int device, pin_backend *backend) {
     if (kind != PIN_BACKEND_HOST) {
-        pin_status status = pin_cuda_open(device, backend);
+        pin_status status = open_cuda(device, backend);
         if (kind == PIN_BACKEND_CUDA || status != PIN_ERR_UNSUPPORTED) {
             return status;
         }

@@ -15,6 +15,8 @@ pin_stats pin_pool_count(pin_pool *pool) {
         requested += cache->live.requested;
     }
     stats.pinned_bytes = pool->pinned_bytes;
+    stats.adopted_bytes = pool->adopted_bytes;
+    stats.numa_bytes = pool->bytes_on_node;
     stats.pageable_bytes = pool->pageable_bytes;
     stats.peak_pinned_bytes = pool->peak_pinned_bytes;
     stats.limit_bytes = pool->limit;
@@ -26,7 +28,11 @@ pin_stats pin_pool_count(pin_pool *pool) {
     stats.requested_bytes = at_least_zero(requested);
     stats.pending_bytes = at_least_zero(pool->pending_bytes);
     stats.graph_bytes = at_least_zero(pool->graph_holds.bytes);
-    stats.cached_bytes = pin_excess(stats.pinned_bytes, stats.live_bytes + stats.pending_bytes);
+    stats.cached_bytes = pin_excess(stats.pinned_bytes,
+                                    stats.live_bytes + stats.pending_bytes + stats.adopted_bytes);
+    stats.lost_bytes = at_least_zero(pool->lost_bytes);
+    stats.numa_node = pool->placement.node;
+    stats.numa_workers = pool->placement.cpus_on_node && pin_workers_are_bound(pool->workers);
     return stats;
 }
 

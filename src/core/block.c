@@ -2,8 +2,11 @@
 
 #include "base/sized.h"
 #include "core/address_map.h"
+#include "core/fork.h"
 #include "core/miss.h"
+#include "core/recycle.h"
 #include "core/registry.h"
+#include "os/checkers.h"
 #include "os/pages.h"
 
 #include <pinalloc/block.h>
@@ -25,51 +28,51 @@ static PIN_ALWAYS_INLINE void hand_out(pin_span *block, pin_cache *cache, size_t
     atomic_store_explicit(&block->state, owner, memory_order_release);
 }
 
-static PIN_NOINLINE pin_status allocate_cold(pin_pool *pool, size_t bytes, size_t alignment,
-                                             size_t owner, pin_span **block) {
-    if (bytes > PIN_MAX_BLOCK || alignment > PIN_MAX_BLOCK) {
+/* `padded` is from 1 to PIN_LARGEST_CLASS. */
+static PIN_ALWAYS_INLINE pin_span *take_cached(pin_cache *cache, size_t padded, size_t alignment) {
+    pin_span *block = cache != NULL ? pin_cache_take(cache, padded) : NULL;
+    if (alignment > PIN_MIN_ALIGNMENT && block != NULL &&
+        ((uintptr_t)block->base & (alignment - 1)) != 0) {
+        /* To the heap, or it would be in the way of the next such request too. */
+        pin_cache_put_slow(NULL, block);
+        return NULL;
+    }
+    return block;
+}
+
+/* Under a checker, one byte more puts a guard behind even a block that fills its size exactly. A
+ * pool with a small limit goes without, so that blocks which add up to it still fit. */
+static size_t with_guard(const pin_pool *pool, size_t bytes) {
+    return bytes + (pin_checked() && pool->limit >= PIN_GIB);
+}
+
+pin_status pin_block_allocate(pin_pool *pool, size_t bytes, size_t alignment, size_t owner,
+                              pin_span **block) {
+    if (bytes >= PIN_MAX_BLOCK || alignment > PIN_MAX_BLOCK) {
         return PIN_FAIL(PIN_ERR_OVERFLOW,
                         "cannot allocate %zu bytes aligned to %zu: no address space is that large",
                         bytes, alignment);
     }
     PIN_TRY(pin_pool_resolve(&pool));
+    PIN_TRY(pin_check_not_inherited(pool));
     pin_cache *cache = pin_cache_find(pool);
     if (cache == NULL) {
         cache = pin_cache_create(pool);
     }
-    pin_request request = {.size = pin_block_size(bytes)};
-    request.alignment =
-        pin_max(alignment, request.size >= PIN_LARGE_BLOCK ? pin_page_size() : PIN_MIN_ALIGNMENT);
-    PIN_TRY(pin_pool_miss(pool, cache, request, bytes, block));
-    (*block)->size_class = (uint32_t)pin_min(pin_class_of(bytes), PIN_CLASS_COUNT);
+    size_t padded = with_guard(pool, bytes);
+    *block = padded <= PIN_LARGEST_CLASS ? take_cached(cache, padded, alignment) : NULL;
+    if (*block == NULL) {
+        pin_request request = {.size = pin_block_size(padded)};
+        request.alignment = pin_max(alignment, request.size >= PIN_LARGE_BLOCK ? pin_page_size()
+                                                                               : PIN_MIN_ALIGNMENT);
+        PIN_TRY(pin_pool_miss(pool, cache, request, bytes, block));
+        (*block)->size_class = (uint32_t)pin_min(pin_class_of(padded), PIN_CLASS_COUNT);
+    }
+    if (pin_checked()) {
+        pin_checkers_allocated((*block)->base, bytes);
+    }
     hand_out(*block, cache, bytes, owner);
     return PIN_OK;
-}
-
-static PIN_ALWAYS_INLINE pin_span *allocate_warm(pin_pool *pool, size_t bytes, size_t alignment,
-                                                 size_t owner) {
-    if (bytes - 1 >= PIN_LARGEST_CLASS) {
-        return NULL;
-    }
-    pin_cache *cache = pin_cache_find(
-        pool != NULL ? pool : atomic_load_explicit(&pin_default_pool, memory_order_relaxed));
-    pin_span *block = cache != NULL ? pin_cache_take(cache, bytes) : NULL;
-    if (PIN_UNLIKELY(block == NULL)) {
-        return NULL;
-    }
-    if (alignment > PIN_MIN_ALIGNMENT && ((uintptr_t)block->base & (alignment - 1)) != 0) {
-        /* To the heap, or it would be in the way of the next such request too. */
-        pin_cache_put_slow(NULL, block);
-        return NULL;
-    }
-    hand_out(block, cache, bytes, owner);
-    return block;
-}
-
-pin_status pin_block_allocate(pin_pool *pool, size_t bytes, size_t alignment, size_t owner,
-                              pin_span **block) {
-    *block = allocate_warm(pool, bytes, alignment, owner);
-    return *block != NULL ? PIN_OK : allocate_cold(pool, bytes, alignment, owner, block);
 }
 
 static PIN_NOINLINE pin_status allocate_for_caller(pin_pool *pool, size_t bytes, size_t alignment,
@@ -89,14 +92,19 @@ static PIN_NOINLINE pin_status allocate_for_caller(pin_pool *pool, size_t bytes,
     return PIN_OK;
 }
 
+/* Starts with the common case of pin_block_allocate(). */
 pin_status pin_alloc(pin_pool *pool, size_t bytes, void **out) {
-    pin_span *block =
-        out != NULL ? allocate_warm(pool, bytes, PIN_MIN_ALIGNMENT, PIN_OWNER_CALLER) : NULL;
-    if (PIN_UNLIKELY(block == NULL)) {
-        return allocate_for_caller(pool, bytes, PIN_MIN_ALIGNMENT, out);
+    if (PIN_LIKELY(out != NULL && bytes - 1 < PIN_LARGEST_CLASS && !pin_checked())) {
+        pin_cache *cache = pin_cache_find(
+            pool != NULL ? pool : atomic_load_explicit(&pin_default_pool, memory_order_relaxed));
+        pin_span *block = take_cached(cache, bytes, PIN_MIN_ALIGNMENT);
+        if (PIN_LIKELY(block != NULL)) {
+            hand_out(block, cache, bytes, PIN_OWNER_CALLER);
+            *out = block->base;
+            return PIN_OK;
+        }
     }
-    *out = block->base;
-    return PIN_OK;
+    return allocate_for_caller(pool, bytes, PIN_MIN_ALIGNMENT, out);
 }
 
 pin_status pin_alloc_aligned(pin_pool *pool, size_t bytes, size_t alignment, void **out) {
@@ -108,6 +116,9 @@ bool pin_block_release(pin_span *block, size_t owner) {
     pin_pool *pool = block->pool;
     int64_t size = (int64_t)block->size;
     int64_t requested = (int64_t)block->requested;
+    if (pin_checked()) {
+        pin_checkers_freed(block->base, block->size);
+    }
     size_t state = atomic_load(&block->state);
     do {
         if ((state & PIN_OWNER_MASK) != owner) {
@@ -160,6 +171,9 @@ pin_status pin_block_find_freeable(const void *pointer, pin_span **found) {
     if (pin_span_owner(block) == PIN_OWNER_BATCH) {
         return PIN_FAIL(PIN_ERR_INVALID, "%p is a batch's block: use pin_batch_free()", pointer);
     }
+    if (pin_span_owner(block) == PIN_OWNER_ADOPTED) {
+        return PIN_FAIL(PIN_ERR_INVALID, "%p is a registered range: use pin_unregister()", pointer);
+    }
     return PIN_OK;
 }
 
@@ -182,7 +196,7 @@ static PIN_ALWAYS_INLINE bool free_warm(const void *pointer) {
         return false;
     }
     pin_cache *cache = pin_cache_find(block->pool);
-    if (cache == NULL) {
+    if (cache == NULL || pin_checked()) {
         return false;
     }
     int64_t size = (int64_t)block->size;
@@ -204,8 +218,28 @@ pin_status pin_free(void *block) {
 }
 
 pin_status pin_block_hold(const void *pointer, pin_span **block) {
-    *block = pin_map_find(pointer);
-    return *block != NULL && pin_span_try_hold(*block) ? PIN_OK : fail_not_live(pointer);
+    pin_span *span = *block = pin_map_find(pointer);
+    if (span == NULL || !pin_span_try_hold(span)) {
+        return fail_not_live(pointer);
+    }
+    if (PIN_UNLIKELY(span->pool->inherited)) {
+        pin_pool_unhold(span);
+        return pin_fail_forked();
+    }
+    return PIN_OK;
+}
+
+pin_status pin_block_check_readable(const pin_span *block) {
+    if (block->pool->inherited && !block->pool->options.inherit) {
+        return PIN_FAIL(PIN_ERR_FORKED, "a forked child can read the parent's blocks only if their "
+                                        "pool was created with inherit=on");
+    }
+    return PIN_OK;
+}
+
+/* Neither a registration nor a lock passes to a forked child. */
+static bool is_locked(const pin_span *block) {
+    return block->segment->region.locked && !block->pool->inherited;
 }
 
 pin_status pin_block_info(const void *inside_block, pin_block *out) {
@@ -223,9 +257,10 @@ pin_status pin_block_info(const void *inside_block, pin_block *out) {
         .size = block->requested,
         .footprint = block->size,
         .pool = block->pool,
-        .device_address =
-            region->device_base != NULL ? region->device_base + (block->base - region->base) : NULL,
-        .pinned = region->locked,
+        .device_address = region->device_base != NULL && !block->pool->inherited
+                              ? region->device_base + (block->base - region->base)
+                              : NULL,
+        .pinned = is_locked(block),
     };
     pin_sized_write(out, &info, sizeof info);
     return PIN_OK;
@@ -233,7 +268,7 @@ pin_status pin_block_info(const void *inside_block, pin_block *out) {
 
 bool pin_is_pinned(const void *start, size_t bytes) {
     const pin_span *block = find_live(start);
-    return block != NULL && block->segment->region.locked &&
+    return block != NULL && is_locked(block) &&
            pin_max(bytes, 1) <=
                pin_excess(block->requested, (uintptr_t)start - (uintptr_t)block->base);
 }

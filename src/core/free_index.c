@@ -58,8 +58,9 @@ static size_t first_bin_from(const pin_free_index *index, size_t bin) {
 
 static bool fits(const pin_span *range, const pin_fit *fit) {
     uintptr_t base = (uintptr_t)range->base;
+    const pin_region *region = &range->segment->region;
     return pin_round_up(base, fit->alignment) + fit->size <= base + range->size &&
-           range->segment->region.size <= fit->largest_segment;
+           region->size <= (region->is_fallback ? fit->largest_fallback : fit->largest_segment);
 }
 
 pin_span *pin_index_find(const pin_free_index *index, const pin_fit *fit) {

@@ -19,7 +19,8 @@ typedef struct pin_fit {
     size_t size;
     size_t alignment;
     size_t largest_segment;
-    bool exhaustive; /* otherwise only the first few of each bin are tried */
+    size_t largest_fallback; /* segment that the driver refused to pin */
+    bool exhaustive;         /* otherwise only the first few of each bin are tried */
 } pin_fit;
 
 void pin_index_insert(pin_free_index *index, pin_span *range);

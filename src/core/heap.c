@@ -93,11 +93,15 @@ static pin_span *find(const pin_heap *heap, pin_request request, pin_search sear
     pin_fit fit = {.size = request.size,
                    .alignment = request.alignment,
                    .largest_segment = SIZE_MAX,
+                   .largest_fallback = SIZE_MAX,
                    .exhaustive = search != PIN_SEARCH_QUICK};
-    pin_span *range = pin_index_find(&heap->shared, &fit);
     if (search != PIN_SEARCH_ANYWHERE) {
-        fit.largest_segment = request.size * PIN_LARGE_SEGMENT_SHARE - 1;
+        fit.largest_segment =
+            pin_max(request.size * PIN_LARGE_SEGMENT_SHARE - 1, PIN_SHARED_SEGMENT);
+        /* A request much smaller than the one that was refused deserves its own try. */
+        fit.largest_fallback = pin_max(request.size + request.size / 4, PIN_SMALL_FALLBACK);
     }
+    pin_span *range = pin_index_find(&heap->shared, &fit);
     if (range == NULL && fit.largest_segment > PIN_SHARED_SEGMENT) {
         range = pin_index_find(&heap->large, &fit);
     }

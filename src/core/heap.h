@@ -9,6 +9,8 @@
  * its size, so that a small block cannot keep it from being released or reused whole. */
 #define PIN_SHARED_SEGMENT (8 * PIN_MIB)
 #define PIN_LARGE_SEGMENT_SHARE 8
+/* Pageable segments up to this size serve any request too. */
+#define PIN_SMALL_FALLBACK (512 * PIN_KIB)
 
 typedef struct pin_request {
     size_t size; /* a pin_block_size() */
@@ -18,7 +20,7 @@ typedef struct pin_request {
 typedef enum pin_search {
     PIN_SEARCH_QUICK,   /* constant time; may overlook a range that barely fits */
     PIN_SEARCH_FULL,    /* before growing */
-    PIN_SEARCH_ANYWHERE /* before failing: waives the rule for large segments */
+    PIN_SEARCH_ANYWHERE /* before failing: waives the rules above */
 } pin_search;
 
 typedef struct pin_heap {

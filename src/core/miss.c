@@ -14,6 +14,7 @@
 #define LONGEST_BACKLOG_WAIT (5 * PIN_MILLISECOND)
 /* Up to this size, a second block in flight is worth its memory: it keeps the link busy. */
 #define LARGEST_DOUBLE_BUFFER (512 * PIN_MIB)
+#define MOST_SMALLER_PINS 3
 #define MOST_PUT_OFF_BYTES (64 * PIN_MIB)
 
 /* Each step below leaves `block` null if it found nothing and the next should be tried. */
@@ -22,6 +23,7 @@ typedef struct miss_state {
     pin_cache *cache;
     pin_request request;
     pin_span *block;
+    bool reserved; /* where only budget is wanted */
     pin_shortage shortage;
 } miss_state;
 
@@ -91,14 +93,58 @@ static bool can_share_a_segment(const miss_state *miss) {
     return miss->request.size <= PIN_HUGE_PAGE / 2;
 }
 
-static pin_status pin_and_take_locked(miss_state *miss, size_t size) {
+static bool is_refusal(pin_status status) {
+    return status != PIN_OK && status != PIN_ERR_DEVICE;
+}
+
+/* Between attempts the lock has been dropped, and the room may be gone: that ends them quietly. */
+static pin_status pin_locked(miss_state *miss, size_t size, size_t least, bool pageable) {
+    size = pin_min(size, pin_segments_room_locked(miss->pool));
+    if (size < least) {
+        miss->shortage = PIN_SHORT_OF_NOTHING;
+        return PIN_OK;
+    }
+    PIN_TRY(pin_segments_add_locked(miss->pool, size, miss->request.alignment, pageable));
+    /* The lock has been held since the segment was added, so nobody else has taken it. */
+    PIN_TRY(take_locked(miss, PIN_SEARCH_FULL));
+    return miss->block != NULL ? PIN_OK : take_locked(miss, PIN_SEARCH_ANYWHERE);
+}
+
+/* A refusal is answered with less, then by giving back what is idle, then with pageable memory. */
+static pin_status pin_with_retries_locked(miss_state *miss, const pin_growth *growth) {
+    pin_pool *pool = miss->pool;
+    size_t least = growth->least;
+    size_t size = growth->preferred;
+    pin_status status = pin_locked(miss, size, least, false);
+    for (int retry = 1; is_refusal(status) && size > least; retry++) {
+        size = retry < MOST_SMALLER_PINS ? pin_max(pin_round_up(size / 4, pin_page_size()), least)
+                                         : least;
+        status = pin_locked(miss, size, least, false);
+    }
+    if (status == PIN_ERR_OUT_OF_MEMORY && !pool->options.manual_release) {
+        pin_caches_drain_locked(pool);
+        if (pin_segments_release_locked(pool, SIZE_MAX, 0, SIZE_MAX) > 0) {
+            status = pin_locked(miss, least, least, false);
+        }
+    }
+    if (is_refusal(status) && take_locked(miss, PIN_SEARCH_ANYWHERE) == PIN_OK &&
+        miss->block != NULL) {
+        return PIN_OK;
+    }
+    if (is_refusal(status) && pool->has_fallback) {
+        status = pin_locked(miss, pin_max(least, PIN_SMALL_FALLBACK), least, true);
+    }
+    return is_refusal(status) ? PIN_ERR_OUT_OF_MEMORY : status;
+}
+
+static pin_status pin_and_take_locked(miss_state *miss, const pin_growth *growth) {
     pin_pool *pool = miss->pool;
     bool shared = can_share_a_segment(miss);
+    miss->shortage = PIN_SHORT_OF_PINS;
     pool->growing_shared |= shared;
-    pin_status status = pin_segments_add_locked(pool, size, miss->request.alignment);
+    pin_status status = pin_with_retries_locked(miss, growth);
     pool->growing_shared &= !shared;
-    /* The lock has been held since the segment was added, so nobody else has taken it. */
-    return status == PIN_OK ? take_locked(miss, PIN_SEARCH_ANYWHERE) : status;
+    return status;
 }
 
 static pin_growth plan_locked(const miss_state *miss) {
@@ -142,6 +188,13 @@ static bool can_make_room_locked(const pin_pool *pool, size_t bytes) {
     return !pool->options.manual_release && overshoot_locked(pool, bytes) <= pool->heap.idle_bytes;
 }
 
+/* Another thread's pin or release, or a segment that has just gone idle, calls for another try. */
+static pin_shortage shortage_at_limit_locked(const pin_pool *pool, size_t bytes) {
+    return pool->growing_bytes + pool->releasing_bytes > 0 || can_make_room_locked(pool, bytes)
+               ? PIN_SHORT_OF_NOTHING
+               : PIN_SHORT_OF_BUDGET;
+}
+
 static bool another_pin_will_serve_locked(const miss_state *miss) {
     return miss->pool->growing_shared && can_share_a_segment(miss);
 }
@@ -175,44 +228,67 @@ static pin_status try_to_grow_locked(miss_state *miss) {
             return PIN_OK;
         }
     }
-    size_t room = pin_segments_room_locked(pool);
-    if (growth.least <= room) {
-        miss->shortage = PIN_SHORT_OF_PINS;
-        return pin_and_take_locked(miss, pin_min(growth.preferred, room));
+    if (growth.least <= pin_segments_room_locked(pool)) {
+        return pin_and_take_locked(miss, &growth);
     }
-    if (pool->growing_bytes + pool->releasing_bytes == 0 &&
-        !can_make_room_locked(pool, growth.least)) {
-        miss->shortage = PIN_SHORT_OF_BUDGET;
-    }
+    miss->shortage = shortage_at_limit_locked(pool, growth.least);
     return take_locked(miss, PIN_SEARCH_ANYWHERE);
 }
 
-static pin_status grow_or_wait(miss_state *miss) {
+static pin_status try_to_reserve_locked(miss_state *miss) {
+    pin_pool *pool = miss->pool;
+    size_t bytes = miss->request.size;
+    if (bytes > pin_segments_room_locked(pool)) {
+        pin_caches_drain_locked(pool);
+    }
+    if (can_make_room_locked(pool, bytes)) {
+        pin_segments_release_locked(pool, overshoot_locked(pool, bytes), 0, SIZE_MAX);
+    }
+    miss->reserved = bytes <= pin_segments_room_locked(pool);
+    pool->growing_bytes += miss->reserved ? bytes : 0;
+    miss->shortage = shortage_at_limit_locked(pool, bytes);
+    return PIN_OK;
+}
+
+/* At the limit: whether pending blocks could still bring relief. */
+static pin_status judge_waiting(miss_state *miss, bool returning, bool patient) {
+    pin_stats stats = pin_pool_count(miss->pool);
+    if (stats.live_bytes + stats.adopted_bytes + miss->request.size > stats.limit_bytes) {
+        return PIN_ERR_OUT_OF_MEMORY;
+    }
+    if (!returning && stats.lost_bytes > 0) {
+        miss->shortage = PIN_SHORT_OF_LOST_BLOCKS;
+        return PIN_ERR_DEVICE;
+    }
+    if (returning && !patient) {
+        miss->shortage = PIN_SHORT_OF_TIME;
+    }
+    return returning && patient ? PIN_OK : PIN_ERR_OUT_OF_MEMORY;
+}
+
+static pin_status keep_trying(miss_state *miss, pin_status (*attempt_locked)(miss_state *)) {
     pin_pool *pool = miss->pool;
     pin_backoff pace = pin_backoff_start(PIN_FOREVER);
     for (;;) {
         /* Read before the attempt: if nothing was returning then, the attempt saw everything. */
         bool returning = pin_pool_returning_bytes(pool) > 0;
         pthread_mutex_lock(&pool->lock);
-        pin_status status = try_to_grow_locked(miss);
+        pin_status status = attempt_locked(miss);
         uint64_t patience = pool->options.wait;
         pthread_mutex_unlock(&pool->lock);
-        if (status != PIN_OK || miss->block != NULL) {
+        if (status != PIN_OK || miss->block != NULL || miss->reserved) {
             return status;
         }
         if (miss->shortage == PIN_SHORT_OF_BUDGET) {
-            pin_stats stats = pin_pool_count(pool);
-            if (!returning || stats.live_bytes + miss->request.size > stats.limit_bytes) {
-                return PIN_ERR_OUT_OF_MEMORY;
-            }
-            if (pin_now() - pace.start >= patience) {
-                miss->shortage = PIN_SHORT_OF_TIME;
-                return PIN_ERR_OUT_OF_MEMORY;
-            }
+            PIN_TRY(judge_waiting(miss, returning, pin_now() - pace.start < patience));
         }
         pin_backoff_pause(&pace);
         pin_pool_collect(pool, PIN_POLL_EXACT);
     }
+}
+
+static pin_status grow_or_wait(miss_state *miss) {
+    return keep_trying(miss, try_to_grow_locked);
 }
 
 pin_status pin_pool_miss(pin_pool *pool, pin_cache *cache, pin_request request, size_t bytes,
@@ -225,5 +301,12 @@ pin_status pin_pool_miss(pin_pool *pool, pin_cache *cache, pin_request request, 
         status = steps[i](&miss);
     }
     *block = miss.block;
+    return status == PIN_OK ? status : pin_explain_shortage(pool, status, miss.shortage, bytes);
+}
+
+pin_status pin_pool_reserve_budget(pin_pool *pool, size_t bytes) {
+    miss_state miss = {.pool = pool, .request = {.size = bytes}};
+    pin_pool_collect(pool, PIN_POLL_EXACT);
+    pin_status status = keep_trying(&miss, try_to_reserve_locked);
     return status == PIN_OK ? status : pin_explain_shortage(pool, status, miss.shortage, bytes);
 }

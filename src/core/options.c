@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "core/quantity.h"
 #include "os/clock.h"
+#include "os/numa.h"
 #include "os/workers.h"
 
 #include <inttypes.h>
@@ -43,6 +44,10 @@ static const word auto_word[] = {{"auto", PIN_AUTO}, {NULL, 0}};
 static const word backend_words[] = {
     {"auto", PIN_AUTO}, {"cuda", PIN_BACKEND_CUDA}, {"host", PIN_BACKEND_HOST}, {NULL, 0}};
 static const word release_words[] = {{"auto", 0}, {"manual", 1}, {NULL, 0}};
+static const word switch_words[] = {{"on", 1}, {"off", 0}, {"true", 1}, {"false", 0}, {"yes", 1},
+                                    {"no", 0}, {"1", 1},   {"0", 0},    {NULL, 0}};
+static const word numa_words[] = {
+    {"auto", PIN_AUTO}, {"off", PIN_NUMA_OFF}, {"false", PIN_NUMA_OFF}, {NULL, 0}};
 
 #define AT(member) offsetof(pin_options, member)
 static const option table[] = {
@@ -56,6 +61,10 @@ static const option table[] = {
     {"release", AT(manual_release), release_words, .expected = "expected auto or manual"},
     {"threads", AT(threads), auto_word, COUNT, .least = 1, .most = PIN_MAX_THREADS,
      .expected = "expected a number from 1 to 256, or auto"},
+    {"inherit", AT(inherit), switch_words, .fixed = true, .expected = "expected on or off"},
+    {"fallback", AT(fallback), switch_words, .fixed = true, .expected = "expected on or off"},
+    {"numa", AT(numa), numa_words, COUNT, .fixed = true, .most = PIN_MOST_NODES - 1,
+     .expected = "expected auto, off or a node's number"},
 };
 
 static int64_t *value_in(const pin_options *options, const option *known) {
@@ -244,6 +253,7 @@ pin_status pin_options_for_new_pool(const char *text, pin_options *options) {
         .fraction = PIN_WHOLE_SHARE / 10 * 9,
         .wait = 10 * PIN_SECOND,
         .threads = PIN_AUTO,
+        .numa = PIN_AUTO,
     };
     PIN_TRY(apply(getenv("PINALLOC_CONF"), "PINALLOC_CONF", false, options));
     return apply(text, "options", false, options);

@@ -6,6 +6,7 @@
 
 /* Stands for a value that the pool chooses itself. */
 #define PIN_AUTO (-1)
+#define PIN_NUMA_OFF (-2)
 
 /* Every member is an int64_t or a uint64_t, so that one table can drive them all. */
 typedef struct pin_options {
@@ -16,6 +17,9 @@ typedef struct pin_options {
     uint64_t wait;    /* nanoseconds */
     int64_t manual_release;
     int64_t threads;
+    int64_t inherit;
+    int64_t fallback;
+    int64_t numa; /* a node, PIN_AUTO or PIN_NUMA_OFF */
 } pin_options;
 
 /* The defaults, then PINALLOC_CONF, then `text`. */

@@ -1,21 +1,22 @@
 /* The public calls on a pool as a whole. */
 #include "base/sized.h"
 #include "core/accounting.h"
+#include "core/fork.h"
 #include "core/locks.h"
 #include "core/quantity.h"
 #include "core/recycle.h"
 #include "core/registry.h"
 #include "core/segments.h"
 #include "os/barrier.h"
+#include "os/checkers.h"
 #include "os/clock.h"
 #include "os/machine.h"
+#include "os/module.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define MOST_DEFAULT_THREADS 16
-/* The driver reports a graph's end on its own thread, a moment after the caller destroyed it. */
-#define GRAPH_GRACE_TIME (100 * PIN_MILLISECOND)
 
 static void set_options_locked(pin_pool *pool, pin_options options) {
     if (options.threads == PIN_AUTO) {
@@ -42,19 +43,28 @@ pin_status pin_pool_create(const char *options, pin_pool **out) {
         parsed.device = backend.device;
     }
 
+    pin_placement placement;
+    pin_process_cpus(&placement.cpus);
+    PIN_TRY(pin_place("", parsed.numa, backend.node, &placement));
+    pin_checkers_look();
+    pin_keep_module_loaded();
+
     pin_pool *pool = calloc(1, sizeof *pool);
-    if (pool == NULL || (pool->workers = pin_workers_create()) == NULL) {
+    if (pool == NULL || (pool->workers = pin_workers_create(&placement.cpus)) == NULL) {
         free(pool);
         return PIN_FAIL_MALLOC("a pool");
     }
     pool->backend = backend;
     pool->usable_memory = pin_usable_memory();
-    pool->usable_cores = pin_usable_cores();
+    pool->usable_cores = pin_min(pin_usable_cores(), (size_t)CPU_COUNT(&placement.cpus));
+    pool->placement = placement;
+    pool->has_fallback = parsed.fallback != 0;
     pool->has_barrier = pin_barrier_enable();
     set_options_locked(pool, parsed);
     pthread_mutex_init(&pool->lock, NULL);
     pthread_mutex_init(&pool->graph_holds.lock, NULL);
     pin_heap_init(&pool->heap, pool);
+    pin_list_init(&pool->adopted);
     pin_list_init(&pool->caches);
     pin_fences_init(&pool->fences, backend.ops);
 
@@ -67,6 +77,7 @@ pin_status pin_pool_create(const char *options, pin_pool **out) {
 
 pin_status pin_pool_configure(pin_pool *pool, const char *options) {
     PIN_TRY(pin_pool_resolve(&pool));
+    PIN_TRY(pin_check_not_inherited(pool));
     pin_pool_collect(pool, PIN_POLL_EXACT);
     pthread_mutex_lock(&pool->lock);
     pin_options changed = pool->options;
@@ -103,6 +114,7 @@ pin_status pin_pool_options(pin_pool *pool, char *text, size_t capacity) {
 
 pin_status pin_pool_trim(pin_pool *pool, size_t keep_bytes) {
     PIN_TRY(pin_pool_resolve(&pool));
+    PIN_TRY(pin_check_not_inherited(pool));
     pin_pool_collect(pool, PIN_POLL_EXACT);
     pthread_mutex_lock(&pool->lock);
     pin_caches_drain_locked(pool);
@@ -117,7 +129,9 @@ pin_status pin_pool_stats(pin_pool *pool, pin_stats *out) {
     }
     PIN_TRY(pin_sized_clear(out, sizeof *out, "pin_stats"));
     PIN_TRY(pin_pool_resolve(&pool));
-    pin_pool_collect(pool, PIN_POLL_EXACT);
+    if (!pool->inherited) {
+        pin_pool_collect(pool, PIN_POLL_EXACT);
+    }
     pin_stats stats = pin_pool_count(pool);
     pin_sized_write(out, &stats, sizeof stats);
     return PIN_OK;
@@ -129,6 +143,14 @@ static pin_status wait_until_unused(pin_pool *pool) {
         return PIN_FAIL(PIN_ERR_BUSY, "cannot destroy the pool: %s are still allocated",
                         pin_readable_bytes(stats.requested_bytes).text);
     }
+    /* The list, not the bytes: a range is on it for as long as another thread works on it. */
+    pthread_mutex_lock(&pool->lock);
+    bool has_adopted = !pin_list_empty(&pool->adopted);
+    pthread_mutex_unlock(&pool->lock);
+    if (has_adopted) {
+        return PIN_FAIL(PIN_ERR_BUSY, "cannot destroy the pool: %s are still registered",
+                        pin_readable_bytes(stats.adopted_bytes).text);
+    }
     pin_backoff pace = pin_backoff_start(PIN_FOREVER);
     for (;;) {
         pin_pool_collect(pool, PIN_POLL_EXACT);
@@ -136,7 +158,7 @@ static pin_status wait_until_unused(pin_pool *pool) {
             return PIN_OK;
         }
         int64_t in_graphs = pool->graph_holds.bytes;
-        if (in_graphs > 0 && pin_now() - pace.start > GRAPH_GRACE_TIME) {
+        if (in_graphs > 0 && pin_now() - pace.start > PIN_GRAPH_GRACE_TIME) {
             return PIN_FAIL(PIN_ERR_BUSY, "cannot destroy the pool: graphs still hold %s",
                             pin_readable_bytes((uint64_t)in_graphs).text);
         }
@@ -156,6 +178,7 @@ pin_status pin_pool_destroy(pin_pool *pool) {
         return PIN_FAIL(PIN_ERR_INVALID, "%p is not a pool, or was already destroyed",
                         (void *)pool);
     }
+    PIN_TRY(pin_check_not_inherited(pool));
     PIN_TRY(wait_until_unused(pool));
 
     pthread_mutex_lock(&pin_registry_lock);

@@ -6,6 +6,7 @@
 #include "core/graph_holds.h"
 #include "core/heap.h"
 #include "core/options.h"
+#include "core/placement.h"
 #include "core/thread_cache.h"
 #include "os/workers.h"
 
@@ -17,6 +18,9 @@ struct pin_pool {
     pin_workers *workers;
     uint64_t usable_memory; /* what `fraction` is a share of */
     size_t usable_cores;
+    pin_placement placement;
+    bool has_fallback;
+    bool inherited;   /* set in a forked child, while it has one thread */
     bool has_barrier; /* pin_barrier_all_threads() works */
 
     pin_link registry_link; /* under pin_registry_lock */
@@ -24,17 +28,20 @@ struct pin_pool {
 
     pthread_mutex_t lock; /* guards down to `caches` */
     pin_options options;
-    uint64_t limit;
+    _Atomic uint64_t limit;
     /* The pool grows only while pinned_bytes + growing_bytes stays within the limit. */
     size_t pinned_bytes;
     size_t growing_bytes;   /* promised to pins in progress */
     size_t releasing_bytes; /* the part of pinned_bytes that is being unpinned */
     bool growing_shared;    /* one of those pins will have room for other threads' small blocks */
+    size_t adopted_bytes;
     size_t pageable_bytes;
+    size_t bytes_on_node;
     size_t peak_pinned_bytes;
     uint64_t pin_calls;
     uint64_t unpin_calls;
     pin_heap heap;
+    pin_link adopted; /* pin_segments */
     pin_link caches;
 
     /* The caches count their own threads' blocks; this counts for threads without one. */

@@ -10,16 +10,20 @@ size_t pin_segments_room_locked(const pin_pool *pool) {
                           pin_page_size());
 }
 
-static void count_pinned_locked(pin_pool *pool, const pin_region *region) {
-    pool->pinned_bytes += region->size;
-    pool->pageable_bytes += region->locked ? 0 : region->size;
+void pin_count_pinned_locked(pin_pool *pool, const pin_region *region) {
+    size_t bytes = pin_region_footprint(region);
+    pool->pinned_bytes += bytes;
+    pool->pageable_bytes += region->locked ? 0 : bytes;
+    pool->bytes_on_node += region->bytes_on_node;
     pool->peak_pinned_bytes = pin_max(pool->peak_pinned_bytes, pool->pinned_bytes);
     pool->pin_calls++;
 }
 
-static void count_unpinned_locked(pin_pool *pool, const pin_region *region) {
-    pool->pinned_bytes -= region->size;
-    pool->pageable_bytes -= region->locked ? 0 : region->size;
+void pin_count_unpinned_locked(pin_pool *pool, const pin_region *region) {
+    size_t bytes = pin_region_footprint(region);
+    pool->pinned_bytes -= bytes;
+    pool->pageable_bytes -= region->locked ? 0 : bytes;
+    pool->bytes_on_node -= region->bytes_on_node;
     pool->unpin_calls++;
 }
 
@@ -30,17 +34,21 @@ static void unpin_locked(pin_pool *pool, pin_segment *segment) {
     pin_region_release(&pool->backend, &segment->region);
     pthread_mutex_lock(&pool->lock);
     pool->releasing_bytes -= segment->region.size;
-    count_unpinned_locked(pool, &segment->region);
+    pin_count_unpinned_locked(pool, &segment->region);
     free(segment);
 }
 
-pin_status pin_segments_add_locked(pin_pool *pool, size_t size, size_t alignment) {
+pin_status pin_segments_add_locked(pin_pool *pool, size_t size, size_t alignment, bool pageable) {
     pin_segment *segment = calloc(1, sizeof *segment);
     if (segment == NULL) {
         return PIN_FAIL_MALLOC("a segment's record");
     }
-    pin_region_request request = {
-        .size = size, .alignment = alignment, .crew = pin_pool_crew(pool)};
+    pin_region_request request = {.size = size,
+                                  .alignment = alignment,
+                                  .node = pool->placement.node,
+                                  .shared = pool->options.inherit != 0,
+                                  .pageable = pageable,
+                                  .crew = pin_pool_crew(pool)};
     pool->growing_bytes += size;
     pthread_mutex_unlock(&pool->lock);
     pin_status status = pin_region_acquire(&pool->backend, &request, &segment->region);
@@ -50,7 +58,7 @@ pin_status pin_segments_add_locked(pin_pool *pool, size_t size, size_t alignment
         free(segment);
         return status;
     }
-    count_pinned_locked(pool, &segment->region);
+    pin_count_pinned_locked(pool, &segment->region);
     status = pin_heap_add(&pool->heap, segment);
     if (status != PIN_OK) {
         unpin_locked(pool, segment);

@@ -8,8 +8,12 @@
 /* The whole pages that the limit still allows. */
 size_t pin_segments_room_locked(const pin_pool *pool);
 
-/* Pins `size` bytes, for which there is room, and adds them to the heap. */
-pin_status pin_segments_add_locked(pin_pool *pool, size_t size, size_t alignment);
+void pin_count_pinned_locked(pin_pool *pool, const pin_region *region);
+void pin_count_unpinned_locked(pin_pool *pool, const pin_region *region);
+
+/* Pins `size` bytes, for which there is room, and adds them to the heap. Fails as the backend's
+ * lock() does. */
+pin_status pin_segments_add_locked(pin_pool *pool, size_t size, size_t alignment, bool pageable);
 
 /* Releases idle segments within these sizes, longest idle first, until `bytes` are gone or none
  * is left. Returns the bytes released. */

@@ -9,6 +9,10 @@ pin_status pin_explain_shortage(pin_pool *pool, pin_status status, pin_shortage 
         cause = "it does not fit within the pool's limit";
     } else if (shortage == PIN_SHORT_OF_TIME) {
         cause = "the pool is at its limit, and pending copies did not finish within `wait`";
+    } else if (shortage == PIN_SHORT_OF_LOST_BLOCKS) {
+        pin_error_set(
+            "the pool is at its limit, and its pending blocks cannot be reused because %s",
+            pin_fences_failure(&pool->fences).text);
     }
     pin_stats stats = pin_pool_count(pool);
     pthread_mutex_lock(&pool->lock);

@@ -7,8 +7,9 @@
 typedef enum pin_shortage {
     PIN_SHORT_OF_NOTHING, /* pin_last_error() has the whole cause */
     PIN_SHORT_OF_BUDGET,
-    PIN_SHORT_OF_TIME, /* at the limit, and pending blocks did not return */
-    PIN_SHORT_OF_PINS  /* the system or the driver refused, as pin_last_error() says */
+    PIN_SHORT_OF_TIME,        /* at the limit, and pending blocks did not return */
+    PIN_SHORT_OF_LOST_BLOCKS, /* at the limit, and pending blocks never will */
+    PIN_SHORT_OF_PINS         /* the system or the driver refused, as pin_last_error() says */
 } pin_shortage;
 
 /* Sets the message and returns `status`. */

@@ -20,6 +20,7 @@
 enum {
     PIN_OWNER_CALLER = 1,
     PIN_OWNER_BATCH = 2,
+    PIN_OWNER_ADOPTED = 3,
     PIN_OWNER_MASK = 3,
     PIN_STATE_LOST = 4,     /* a use of it can never be seen to end: pending for good once freed */
     PIN_STATE_IN_GRAPH = 8, /* graph_holds is not empty */
@@ -32,7 +33,7 @@ typedef struct pin_span pin_span;
 typedef struct pin_segment {
     pin_region region;
     pin_span *first;
-    pin_link link;      /* in the heap's segments, or in a list on its way out */
+    pin_link link;      /* in the heap's segments, or in the pool's adopted ranges */
     pin_link idle_link; /* while wholly free */
 } pin_segment;
 

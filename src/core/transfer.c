@@ -1,6 +1,7 @@
 #include "core/transfer.h"
 
 #include "core/recycle.h"
+#include "core/reset.h"
 
 static const pin_backend_ops *ops_of(const pin_transfer *transfer) {
     return transfer->block->pool->backend.ops;
@@ -15,6 +16,19 @@ static pin_status give_up(const pin_transfer *transfer, pin_status status) {
     return status;
 }
 
+static pin_status prepare_to_track(pin_transfer *transfer) {
+    pin_pool *pool = transfer->block->pool;
+    const pin_backend_ops *ops = ops_of(transfer);
+    if (ops->event_record == NULL) {
+        return PIN_OK;
+    }
+    PIN_TRY(pin_repin_after_reset(transfer->block, &transfer->lane));
+    return transfer->lane.capturing
+               ? pin_graph_hold_for_capture(&pool->graph_holds, ops, &transfer->lane,
+                                            transfer->block)
+               : pin_fence_prepare(&pool->fences, &transfer->lane, &transfer->fence);
+}
+
 pin_status pin_transfer_begin(pin_transfer *transfer, pin_span *block, pin_stream stream,
                               bool used) {
     *transfer = (pin_transfer){.block = block, .used = used};
@@ -24,11 +38,7 @@ pin_status pin_transfer_begin(pin_transfer *transfer, pin_span *block, pin_strea
     if (status != PIN_OK) {
         return give_up(transfer, status);
     }
-    if (transfer->lane.capturing) {
-        status = pin_graph_hold_for_capture(&pool->graph_holds, ops, &transfer->lane, block);
-    } else if (ops->event_record != NULL) {
-        status = pin_fence_prepare(&pool->fences, &transfer->lane, &transfer->fence);
-    }
+    status = prepare_to_track(transfer);
     if (status != PIN_OK) {
         ops->leave(&transfer->lane);
         return give_up(transfer, status);

@@ -2,6 +2,7 @@
 #include "nested/batch.h"
 
 #include "core/block.h"
+#include "core/fork.h"
 #include "core/registry.h"
 #include "core/transfer.h"
 #include "nested/pack.h"
@@ -92,6 +93,7 @@ static pin_status make_batch(pin_pool *pool, const pin_field *fields, size_t fie
         return PIN_FAIL(PIN_ERR_INVALID, "`device` is NULL: there is nowhere to upload the batch");
     }
     PIN_TRY(pin_pool_resolve(&pool));
+    PIN_TRY(pin_check_not_inherited(pool));
     pin_plan plan;
     PIN_TRY(pin_plan_make(fields, field_count, with_values, pin_pool_crew(pool), &plan));
     pin_status status = carry_out(pool, &plan, to, out);
@@ -125,6 +127,10 @@ pin_status pin_nested_size(const pin_field *fields, size_t field_count, size_t *
     *bytes = plan.header->bytes;
     pin_plan_free(&plan);
     return PIN_OK;
+}
+
+pin_status pin_batch_check_readable(const pin_batch *batch) {
+    return pin_block_check_readable(batch->block);
 }
 
 void pin_batch_free(pin_batch *batch) {

@@ -10,4 +10,7 @@ struct pin_batch {
     pin_batch_header *header; /* a private copy, which no download into the block can damage */
 };
 
+/* Fails in a forked child that did not get the block's pages. */
+pin_status pin_batch_check_readable(const pin_batch *batch);
+
 #endif

@@ -125,6 +125,7 @@ pin_status pin_batch_item(const pin_batch *batch, size_t field, size_t index, pi
         return PIN_FAIL(PIN_ERR_INVALID, "there is no item %zu: field %zu has %zu", index, field,
                         (size_t)record->count);
     }
+    PIN_TRY(pin_batch_check_readable(batch));
     pin_item item = {.dtype = record->dtype, .ndim = record->ndim};
     int64_t offset = describe(batch, record, index, &item);
     if (offset < 0) {

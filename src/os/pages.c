@@ -12,32 +12,60 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+#ifndef MAP_FIXED_NOREPLACE
+#define MAP_FIXED_NOREPLACE 0x100000
+#endif
+
 #define POPULATE_THREADS 16
 
 size_t pin_page_size(void) {
     return (size_t)getpagesize();
 }
 
-pin_status pin_pages_map(size_t bytes, size_t alignment, char **out) {
-    alignment = pin_max(alignment, PIN_HUGE_PAGE);
-    size_t span = bytes + alignment;
-    char *start = mmap(NULL, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) {
+static pin_status map(size_t bytes, bool shared, char **out) {
+    int flags = MAP_ANONYMOUS | (shared ? MAP_SHARED : MAP_PRIVATE);
+    *out = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (*out == MAP_FAILED) {
         return PIN_FAIL(PIN_ERR_OUT_OF_MEMORY, "mmap of %s failed: %s",
-                        pin_readable_bytes(span).text, pin_readable_errno(errno).text);
+                        pin_readable_bytes(bytes).text, pin_readable_errno(errno).text);
     }
-    size_t head = pin_round_up((uintptr_t)start, alignment) - (uintptr_t)start;
-    char *base = start + head;
-    if (head > 0) {
-        munmap(start, head);
-    }
-    munmap(base + bytes, span - head - bytes);
+    return PIN_OK;
+}
 
+pin_status pin_pages_map(size_t bytes, size_t alignment, bool shared, char **out) {
+    alignment = pin_max(alignment, PIN_HUGE_PAGE);
+    /* An exact mapping usually lands aligned, against the last one. The kernel then joins the two,
+     * which keeps fork and page faults cheap in a pool of many segments. */
+    char *base = NULL;
+    PIN_TRY(map(bytes, shared, &base));
+    if ((uintptr_t)base % alignment != 0) {
+        munmap(base, bytes);
+        char *start = NULL;
+        PIN_TRY(map(bytes + alignment, shared, &start));
+        size_t head = alignment - (uintptr_t)start % alignment;
+        base = start + head;
+        munmap(start, head);
+        if (head < alignment) {
+            munmap(base + bytes, alignment - head);
+        }
+    }
     /* Hints: without them pinning and fork are slower, but still right. */
     madvise(base, bytes, MADV_HUGEPAGE);
-    madvise(base, bytes, MADV_DONTFORK);
+    if (!shared) {
+        madvise(base, bytes, MADV_DONTFORK);
+    }
     *out = base;
     return PIN_OK;
+}
+
+bool pin_pages_reserve(char *base, size_t bytes) {
+    /* Kernels before 4.17 ignore the flag, and map elsewhere if the range is taken. */
+    char *got = mmap(base, bytes, PROT_NONE,
+                     MAP_ANONYMOUS | MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+    if (got != base && got != MAP_FAILED) {
+        munmap(got, bytes);
+    }
+    return got == base;
 }
 
 void pin_pages_unmap(char *base, size_t bytes) {

@@ -15,9 +15,12 @@
 size_t pin_page_size(void);
 
 /* Maps whole pages, untouched, at a multiple of both `alignment` and PIN_HUGE_PAGE. They ask for
- * huge pages, and a forked child does not get them. */
-pin_status pin_pages_map(size_t bytes, size_t alignment, char **out);
+ * huge pages, and a forked child does not get them unless they are `shared`. */
+pin_status pin_pages_map(size_t bytes, size_t alignment, bool shared, char **out);
 void pin_pages_unmap(char *base, size_t bytes);
+
+/* Keeps later mappings out of a hole. False if it is not all a hole. */
+bool pin_pages_reserve(char *base, size_t bytes);
 
 /* Faults the pages in on several threads; the driver would do it on one. */
 pin_status pin_pages_populate(char *base, size_t bytes, pin_crew crew);

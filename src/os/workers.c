@@ -2,7 +2,6 @@
 
 #include "base/bits.h"
 #include "os/clock.h"
-#include "os/machine.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -40,6 +39,7 @@ struct pin_workers {
     atomic_int wakes_owed;
     atomic_size_t started;
     atomic_bool starting; /* one thread at a time adds to `threads` */
+    atomic_bool unbound;
     cpu_set_t cpus;
     pthread_t threads[PIN_MAX_THREADS];
 };
@@ -95,8 +95,10 @@ static bool wait_for_change(pin_workers *workers, unsigned generation, const pin
 static void *work(void *argument) {
     pin_workers *workers = argument;
     pthread_setname_np(pthread_self(), "pinalloc");
-    /* The thread that started us may be bound to one core. Best effort. */
-    sched_setaffinity(0, sizeof workers->cpus, &workers->cpus);
+    /* Even with no node to keep to: the thread that started us may be bound to one core. */
+    if (sched_setaffinity(0, sizeof workers->cpus, &workers->cpus) != 0) {
+        workers->unbound = true;
+    }
 
     pin_backoff linger = pin_backoff_start(LINGER_TIME);
     for (;;) {
@@ -139,13 +141,17 @@ static void start_threads(pin_workers *workers, size_t wanted) {
     atomic_store(&workers->starting, false);
 }
 
-pin_workers *pin_workers_create(void) {
+pin_workers *pin_workers_create(const cpu_set_t *cpus) {
     pin_workers *workers = aligned_alloc(_Alignof(pin_workers), sizeof *workers);
     if (workers != NULL) {
         memset(workers, 0, sizeof *workers);
-        pin_process_cpus(&workers->cpus);
+        workers->cpus = *cpus;
     }
     return workers;
+}
+
+bool pin_workers_are_bound(const pin_workers *workers) {
+    return !workers->unbound;
 }
 
 void pin_workers_destroy(pin_workers *workers) {

@@ -2,6 +2,8 @@
 #ifndef PIN_OS_WORKERS_H
 #define PIN_OS_WORKERS_H
 
+#include <sched.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #define PIN_MAX_THREADS 256
@@ -18,8 +20,11 @@ typedef struct pin_crew {
 #define PIN_CREW_ALONE ((pin_crew){NULL, 1})
 
 /* Starts no thread: they start with the first job that needs them. NULL without memory. */
-pin_workers *pin_workers_create(void);
+pin_workers *pin_workers_create(const cpu_set_t *cpus);
 void pin_workers_destroy(pin_workers *workers);
+
+/* False if the system has refused to bind one to those cores. */
+bool pin_workers_are_bound(const pin_workers *workers);
 
 /* Invites up to `threads` - 1 workers to call run(argument). None may come, so the caller must be
  * able to do the whole job. `run` claims pieces until none is left: once it has returned on one

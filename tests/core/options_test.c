@@ -59,6 +59,8 @@ TEST(bad_text_is_refused_with_the_culprit) {
         {"threads=2.5", "\"2.5\""},
         {"device=-1", "device's number"},
         {"backend=hip", "auto, cuda or host"},
+        {"inherit=maybe", "on or off"},
+        {"numa=1000", "no such node"},
         {"release=never", "auto or manual"},
     };
     for (size_t i = 0; i < PIN_COUNT_OF(cases); i++) {
@@ -87,6 +89,8 @@ TEST(printed_options_restore_exactly) {
         {"wait=1.5s", "wait=1500ms,"},
         {"wait=forever", "wait=forever,"},
         {"wait=0", "wait=0,"},
+        {"fallback:True", "fallback=on,"},
+        {"numa=off,inherit=1", "inherit=on,fallback=off,numa=off"},
         {"Release=MANUAL", "release=manual,"},
     };
     for (size_t i = 0; i < PIN_COUNT_OF(cases); i++) {

@@ -31,12 +31,13 @@ void fake_abort(const char *why) {
     abort();
 }
 
+/* Not malloc or calloc, which a test may be making fail for the library. */
 void *fake_new(size_t bytes) {
-    void *memory = calloc(1, bytes);
-    if (memory == NULL) {
+    void *memory = NULL;
+    if (posix_memalign(&memory, 64, bytes) != 0) {
         fake_abort("out of memory");
     }
-    return memory;
+    return memset(memory, 0, bytes);
 }
 
 void fake_lock(void) {

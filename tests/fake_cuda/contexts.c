@@ -1,6 +1,8 @@
 /* Devices, their primary contexts, and each thread's stack of current ones. */
 #include "fake_cuda/state.h"
 
+#include <stdio.h>
+
 static struct CUctx_st primaries[FAKE_DEVICES] = {{.device = 0}, {.device = 1}};
 static unsigned long long last_id;
 static _Thread_local CUcontext stack[4];
@@ -70,7 +72,14 @@ static CUresult device_get(CUdevice *device, int ordinal) {
     FAKE_DRIVER_CALL("cuDeviceGet", (*device = ordinal, CUDA_SUCCESS));
 }
 
-static CUresult read_attribute(int *value, CUdevice_attribute attribute) {
+static CUresult read_attribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+#if CUDA_VERSION >= 12020
+    if (attribute == CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID) {
+        *value = fake_cuda.nodes[device];
+        return CUDA_SUCCESS;
+    }
+#endif
+    (void)device;
     if (attribute != CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED) {
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -79,8 +88,12 @@ static CUresult read_attribute(int *value, CUdevice_attribute attribute) {
 }
 
 static CUresult device_get_attribute(int *value, CUdevice_attribute attribute, CUdevice device) {
-    (void)device;
-    FAKE_DRIVER_CALL("cuDeviceGetAttribute", read_attribute(value, attribute));
+    FAKE_DRIVER_CALL("cuDeviceGetAttribute", read_attribute(value, attribute, device));
+}
+
+static CUresult device_get_bus_id(char *address, int capacity, CUdevice device) {
+    FAKE_DRIVER_CALL("cuDeviceGetPCIBusId",
+                     (snprintf(address, (size_t)capacity, "FFFF:0%d:00.0", device), CUDA_SUCCESS));
 }
 
 static CUresult primary_retain(CUcontext *context, CUdevice device) {
@@ -116,14 +129,40 @@ static CUresult pop(CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
+static CUresult load_module(CUmodule *module, const void *image) {
+    (void)image;
+    FAKE_DRIVER_CALL("cuModuleLoadData", (*module = NULL, CUDA_SUCCESS));
+}
+
+static CUresult get_function(CUfunction *function, CUmodule module, const char *name) {
+    (void)module;
+    (void)name;
+    FAKE_DRIVER_CALL("cuModuleGetFunction", (*function = NULL, CUDA_SUCCESS));
+}
+
+/* The only kernel that a test launches is one that traps. */
+static CUresult launch(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                       void **extra) {
+    (void)config;
+    (void)function;
+    (void)arguments;
+    (void)extra;
+    FAKE_DRIVER_CALL("cuLaunchKernelEx",
+                     (fake_cuda.lasting_error = CUDA_ERROR_LAUNCH_FAILED, CUDA_SUCCESS));
+}
+
 const fake_entry fake_context_entries[] = {
     FAKE_ENTRY("cuGetErrorName", get_error_name),
     FAKE_ENTRY("cuDeviceGet", device_get),
     FAKE_ENTRY("cuDeviceGetAttribute", device_get_attribute),
+    FAKE_ENTRY("cuDeviceGetPCIBusId", device_get_bus_id),
     FAKE_ENTRY("cuDevicePrimaryCtxRetain", primary_retain),
     FAKE_ENTRY("cuCtxGetCurrent", get_current),
     FAKE_ENTRY("cuCtxGetId", get_id),
     FAKE_ENTRY("cuCtxPushCurrent", push),
     FAKE_ENTRY("cuCtxPopCurrent", pop),
+    FAKE_ENTRY("cuModuleLoadData", load_module),
+    FAKE_ENTRY("cuModuleGetFunction", get_function),
+    FAKE_ENTRY("cuLaunchKernelEx", launch),
     {NULL, NULL},
 };

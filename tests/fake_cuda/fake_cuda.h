@@ -12,6 +12,7 @@
 typedef struct fake_cuda_settings {
     int device_count_error; /* what cudaGetDeviceCount() returns */
     int driver_version;
+    int nodes[2]; /* each device's nearest NUMA node */
     bool cannot_register;
     size_t largest_pin; /* 0 for no cap */
     /* Returned by every later call: a sticky error, or the runtime unloading. */

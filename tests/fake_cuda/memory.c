@@ -51,8 +51,8 @@ static void drop(range **link) {
 }
 
 void *fake_device_alloc(size_t bytes) {
-    void *base = aligned_alloc(256, (bytes + 255) / 256 * 256);
-    if (base != NULL) {
+    void *base = NULL;
+    if (posix_memalign(&base, 256, bytes) == 0) {
         add(&device_ranges, base, bytes);
     }
     return base;

@@ -177,7 +177,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     begin();
     fake_timeline *timeline = NULL;
     CUresult result = fake_timeline_of(stream, &timeline);
-    if (result == CUDA_SUCCESS) {
+    if (result == CUDA_SUCCESS && (result = (CUresult)fake_cuda.lasting_error) == CUDA_SUCCESS) {
         fake_finish(timeline);
     }
     return end(result);

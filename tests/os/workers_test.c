@@ -1,10 +1,17 @@
 #include "os/clock.h"
+#include "os/machine.h"
 #include "os/textfile.h"
 #include "os/workers.h"
 #include "support/testing.h"
 
 #include <dirent.h>
 #include <stdatomic.h>
+
+static pin_workers *new_workers(void) {
+    cpu_set_t cpus;
+    pin_process_cpus(&cpus);
+    return pin_workers_create(&cpus);
+}
 
 typedef struct meeting {
     size_t expected;
@@ -35,7 +42,7 @@ static size_t sleeping_workers(void) {
 }
 
 TEST(exactly_the_invited_come_and_then_sleep) {
-    pin_crew crew = {pin_workers_create(), 12};
+    pin_crew crew = {new_workers(), 12};
     static const size_t invitations[] = {1, 3, 99, 12, 2, 7, 12};
     size_t most = 0;
     for (size_t i = 0; i < PIN_COUNT_OF(invitations); i++) {
@@ -56,7 +63,7 @@ static void count_up(void *argument) {
 }
 
 TEST(no_worker_touches_a_finished_job) {
-    pin_crew crew = {pin_workers_create(), 4};
+    pin_crew crew = {new_workers(), 4};
     for (size_t round = 0; round < 20000; round++) {
         meeting *all = calloc(1, sizeof *all);
         REQUIRE(all != NULL);

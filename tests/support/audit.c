@@ -1,4 +1,5 @@
 /* The library counts as it goes. This counts again from the spans themselves. */
+#include "backend/region.h"
 #include "core/accounting.h"
 #include "core/address_map.h"
 #include "core/registry.h"
@@ -53,6 +54,14 @@ void audit_pool(pin_pool *pool) {
     PIN_FOR_EACH(link, &pool->heap.segments) {
         audit_segment(PIN_OWNER_OF(link, pin_segment, link), &sum);
     }
+    PIN_FOR_EACH(link, &pool->adopted) {
+        const pin_region *region = &PIN_OWNER_OF(link, pin_segment, link)->region;
+        REQUIRE(pin_span_owner(pin_map_find(region->base)) == PIN_OWNER_ADOPTED);
+        sum.stats.adopted_bytes += pin_region_footprint(region);
+        sum.stats.pageable_bytes += region->locked ? 0 : pin_region_footprint(region);
+    }
+    sum.stats.pinned_bytes += sum.stats.adopted_bytes;
+    REQUIRE(stats.adopted_bytes == sum.stats.adopted_bytes);
     REQUIRE(stats.pinned_bytes == sum.stats.pinned_bytes);
     REQUIRE(stats.live_bytes == sum.stats.live_bytes);
     REQUIRE(stats.requested_bytes == sum.stats.requested_bytes);

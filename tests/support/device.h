@@ -28,4 +28,7 @@ typedef struct stream_hold stream_hold;
 stream_hold *stream_hold_back(pin_stream stream);
 void stream_release(stream_hold *hold);
 
+/* Launches a kernel that traps, which leaves the device with a sticky error. Not on `host`. */
+void device_break(pin_stream stream);
+
 #endif

@@ -54,6 +54,32 @@ void stream_sync(pin_stream stream) {
     CUDA_OK(cudaStreamSynchronize(stream));
 }
 
+static void find_in_driver(const char *name, void *function_pointer) {
+    void *address = NULL;
+#if CUDART_VERSION >= 13000
+    CUDA_OK(cudaGetDriverEntryPointByVersion(name, &address, 12000, 0, NULL));
+#else
+    CUDA_OK(cudaGetDriverEntryPoint(name, &address, 0, NULL));
+#endif
+    memcpy(function_pointer, &address, sizeof address);
+}
+
+void device_break(pin_stream stream) {
+    static const char ptx[] = ".version 7.0\n.target sm_70\n.address_size 64\n"
+                              ".visible .entry fail() { trap; }\n";
+    CUresult (*load)(CUmodule *, const void *) = NULL;
+    CUresult (*get)(CUfunction *, CUmodule, const char *) = NULL;
+    CUresult (*launch)(const CUlaunchConfig *, CUfunction, void **, void **) = NULL;
+    find_in_driver("cuModuleLoadData", &load);
+    find_in_driver("cuModuleGetFunction", &get);
+    find_in_driver("cuLaunchKernelEx", &launch);
+    CUmodule module = NULL;
+    CUfunction function = NULL;
+    CUDA_OK(load(&module, ptx));
+    CUDA_OK(get(&function, module, "fail"));
+    CUDA_OK(launch(&(CUlaunchConfig){1, 1, 1, 1, 1, 1, .hStream = stream}, function, NULL, NULL));
+}
+
 /* A wait on a word in host memory. Host functions would not do: they block each other. */
 stream_hold *stream_hold_back(pin_stream stream) {
     static stream_hold holds[4096];
@@ -64,14 +90,8 @@ stream_hold *stream_hold_back(pin_stream stream) {
     }
     CUDA_OK(registered);
 
-    void *address = NULL;
-#if CUDART_VERSION >= 13000
-    CUDA_OK(cudaGetDriverEntryPointByVersion("cuStreamWaitValue32", &address, 12000, 0, NULL));
-#else
-    CUDA_OK(cudaGetDriverEntryPoint("cuStreamWaitValue32", &address, 0, NULL));
-#endif
     CUresult (*wait_value)(CUstream, CUdeviceptr, cuuint32_t, unsigned) = NULL;
-    memcpy(&wait_value, &address, sizeof address);
+    find_in_driver("cuStreamWaitValue32", &wait_value);
     stream_hold *hold = &holds[used++];
     CUDA_OK(wait_value(stream, (uintptr_t)hold, 1, CU_STREAM_WAIT_VALUE_GEQ));
     return hold;

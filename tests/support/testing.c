@@ -2,6 +2,8 @@
 
 #include "os/textfile.h"
 
+#include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 bool prepare_tests(void) {
@@ -88,6 +90,26 @@ pthread_t start_thread(void *(*run)(void *), void *argument) {
 
 void join_thread(pthread_t thread) {
     REQUIRE(pthread_join(thread, NULL) == 0);
+}
+
+int run_in_child(void (*run)(void *), void *argument) {
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        signal(SIGSEGV, SIG_DFL);
+        alarm(60);
+        run(argument);
+        _exit(0);
+    }
+    int status = -1;
+    REQUIRE(child > 0 && waitpid(child, &status, 0) == child);
+    return status;
+}
+
+size_t footprint_of(const void *block) {
+    pin_block info = PIN_BLOCK_INIT;
+    REQUIRE(pin_block_info(block, &info) == PIN_OK);
+    return info.footprint;
 }
 
 bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {

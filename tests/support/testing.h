@@ -72,6 +72,12 @@ size_t count_threads(void);
 pthread_t start_thread(void *(*run)(void *), void *argument);
 void join_thread(pthread_t thread);
 
+/* Runs in a forked child, and returns how it ended, as waitpid() tells it: 0 if it returned. */
+int run_in_child(void (*run)(void *), void *argument);
+
+/* The library's sizes, which are a step larger under a sanitizer. */
+size_t footprint_of(const void *block);
+
 bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes);
 
 /* Seeded random numbers; the state may start as anything. */

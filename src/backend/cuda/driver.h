@@ -14,6 +14,7 @@
     X(GetErrorName, CUresult, const char **)                                                       \
     X(DeviceGet, CUdevice *, int)                                                                  \
     X(DeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                                     \
+    X(DeviceGetPCIBusId, char *, int, CUdevice)                                                    \
     X(DevicePrimaryCtxRetain, CUcontext *, CUdevice)                                               \
     X(CtxGetCurrent, CUcontext *)                                                                  \
     X(CtxGetId, CUcontext, unsigned long long *)                                                   \

@@ -3,16 +3,25 @@
 #include "backend/cuda/scope.h"
 #include "base/error.h"
 
-/* These say no to one pin. Any other code says that the device is in trouble. */
-static bool is_refusal(CUresult result) {
-    return result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_INVALID_VALUE ||
-           result == CUDA_ERROR_OPERATING_SYSTEM || result == CUDA_ERROR_NOT_PERMITTED ||
-           result == CUDA_ERROR_NOT_SUPPORTED;
+static pin_status status_of_failed_pin(CUresult result) {
+    switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        return PIN_ERR_OUT_OF_MEMORY;
+    case CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
+        return PIN_ERR_BUSY;
+    case CUDA_ERROR_INVALID_VALUE:
+    case CUDA_ERROR_OPERATING_SYSTEM:
+    case CUDA_ERROR_NOT_PERMITTED:
+    case CUDA_ERROR_NOT_SUPPORTED:
+        return PIN_ERR_INVALID;
+    default:
+        return PIN_ERR_DEVICE;
+    }
 }
 
 static pin_status finish_pin(CUresult result, const char *call, pin_region *region) {
     if (pin_driver_check(result, call) != PIN_OK) {
-        return is_refusal(result) ? PIN_ERR_OUT_OF_MEMORY : PIN_ERR_DEVICE;
+        return status_of_failed_pin(result);
     }
     region->locked = true;
     CUdeviceptr address = 0;
@@ -22,45 +31,81 @@ static pin_status finish_pin(CUresult result, const char *call, pin_region *regi
     return PIN_OK;
 }
 
-static pin_status begin_in_context(const pin_backend *backend, pin_scope *scope) {
-    PIN_TRY(pin_scope_begin(scope));
-    pin_status status = pin_scope_use(scope, backend->context);
-    if (status != PIN_OK) {
-        pin_scope_end(scope);
+pin_status pin_cuda_context_id(const pin_backend *backend, uint64_t *id) {
+    unsigned long long current = 0;
+    CUresult result = pin_driver.CtxGetId(backend->context, &current);
+    *id = result == CUDA_SUCCESS ? current : 0;
+    return result == CUDA_ERROR_CONTEXT_IS_DESTROYED ? PIN_OK
+                                                     : pin_driver_check(result, "cuCtxGetId");
+}
+
+/* As cudart would, this brings the context back after a reset. Its handle stays the same. */
+static pin_status use_context_for(const pin_backend *backend, pin_scope *scope,
+                                  pin_region *region) {
+    uint64_t id = 0;
+    PIN_TRY(pin_cuda_context_id(backend, &id));
+    if (id == 0) {
+        CUdevice device = 0;
+        CUcontext context = NULL;
+        PIN_TRY(PIN_CU(DeviceGet, &device, backend->device));
+        PIN_TRY(PIN_CU(DevicePrimaryCtxRetain, &context, device));
+        PIN_TRY(pin_cuda_context_id(backend, &id));
     }
-    return status;
+    region->context_id = id;
+    return pin_scope_use(scope, backend->context);
 }
 
 pin_status pin_cuda_lock(const pin_backend *backend, pin_region *region) {
     pin_scope scope;
-    PIN_TRY(begin_in_context(backend, &scope));
-    CUresult result = pin_driver.MemHostRegister(
-        region->base, region->size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-    pin_status status = finish_pin(result, "cuMemHostRegister", region);
+    PIN_TRY(pin_scope_begin(&scope));
+    pin_status status = use_context_for(backend, &scope, region);
+    if (status == PIN_OK) {
+        unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                         (region->read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+        status = finish_pin(pin_driver.MemHostRegister(region->base, region->size, flags),
+                            "cuMemHostRegister", region);
+    }
     pin_scope_end(&scope);
     return status;
 }
 
 pin_status pin_cuda_allocate(const pin_backend *backend, pin_region *region) {
     pin_scope scope;
-    PIN_TRY(begin_in_context(backend, &scope));
-    void *base = NULL;
-    CUresult result = pin_driver.MemHostAlloc(&base, region->size,
-                                              CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-    region->base = base;
-    region->from_driver = true;
-    pin_status status = finish_pin(result, "cuMemHostAlloc", region);
+    PIN_TRY(pin_scope_begin(&scope));
+    pin_status status = use_context_for(backend, &scope, region);
+    if (status == PIN_OK) {
+        void *base = NULL;
+        CUresult result = pin_driver.MemHostAlloc(
+            &base, region->size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+        region->base = base;
+        region->from_driver = true;
+        status = finish_pin(result, "cuMemHostAlloc", region);
+    }
     pin_scope_end(&scope);
     return status;
 }
 
+static pin_status unpin(const pin_backend *backend, pin_scope *scope, const pin_region *region) {
+    uint64_t id = 0;
+    PIN_TRY(pin_cuda_context_id(backend, &id));
+    if (id != region->context_id) {
+        /* A reset unpinned it. Whatever is registered there now is somebody else's. */
+        return PIN_OK;
+    }
+    PIN_TRY(pin_scope_use(scope, backend->context));
+    return region->from_driver ? PIN_CU(MemFreeHost, region->base)
+                               : PIN_CU(MemHostUnregister, region->base);
+}
+
 bool pin_cuda_unlock(const pin_backend *backend, const pin_region *region) {
+    if (!region->locked) {
+        return true;
+    }
     pin_scope scope;
-    if (begin_in_context(backend, &scope) != PIN_OK) {
+    if (pin_scope_begin(&scope) != PIN_OK) {
         return false;
     }
-    CUresult result = region->from_driver ? pin_driver.MemFreeHost(region->base)
-                                          : pin_driver.MemHostUnregister(region->base);
+    pin_status status = unpin(backend, &scope, region);
     pin_scope_end(&scope);
-    return result == CUDA_SUCCESS;
+    return status == PIN_OK;
 }

@@ -1,6 +1,7 @@
 #include "backend/cuda/ops.h"
 #include "backend/cuda/scope.h"
 #include "base/error.h"
+#include "os/numa.h"
 
 static const pin_backend_ops ops = {
     .kind = PIN_BACKEND_CUDA,
@@ -10,12 +11,28 @@ static const pin_backend_ops ops = {
     .enter = pin_cuda_enter,
     .leave = pin_cuda_leave,
     .copy = pin_cuda_copy,
+    .context_id = pin_cuda_context_id,
     .event_create = pin_cuda_event_create,
     .event_record = pin_cuda_event_record,
     .event_query = pin_cuda_event_query,
     .event_destroy = pin_cuda_event_destroy,
     .watch_graph = pin_cuda_watch_graph,
 };
+
+static int node_of(CUdevice device) {
+#if CUDA_VERSION >= 12020
+    int node = PIN_NO_NODE;
+    if (pin_driver.DeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device) ==
+            CUDA_SUCCESS &&
+        node >= 0 && node < PIN_MOST_NODES) {
+        return node;
+    }
+#endif
+    char address[32];
+    return pin_driver.DeviceGetPCIBusId(address, sizeof address, device) == CUDA_SUCCESS
+               ? pin_node_of_pci_device("", address)
+               : PIN_NO_NODE;
+}
 
 static pin_status open_device(int ordinal, pin_backend *backend) {
     CUdevice device = 0;
@@ -26,8 +43,11 @@ static pin_status open_device(int ordinal, pin_backend *backend) {
                    device));
     /* Never released: like cudart, we leave the primary context for the life of the process. */
     PIN_TRY(PIN_CU(DevicePrimaryCtxRetain, &context, device));
-    *backend = (pin_backend){
-        .ops = &ops, .device = ordinal, .context = context, .can_lock = can_register != 0};
+    *backend = (pin_backend){.ops = &ops,
+                             .device = ordinal,
+                             .node = node_of(device),
+                             .context = context,
+                             .can_lock = can_register != 0};
     return PIN_OK;
 }
 

@@ -8,6 +8,7 @@
 pin_status pin_cuda_lock(const pin_backend *backend, pin_region *region);
 bool pin_cuda_unlock(const pin_backend *backend, const pin_region *region);
 pin_status pin_cuda_allocate(const pin_backend *backend, pin_region *region);
+pin_status pin_cuda_context_id(const pin_backend *backend, uint64_t *id);
 
 /* stream.c */
 pin_status pin_cuda_enter(const pin_backend *backend, pin_stream stream, pin_lane *lane);

@@ -1,5 +1,6 @@
 /* The backend without a GPU: its "device" is ordinary memory, and its copies finish at once. */
 #include "backend/backend.h"
+#include "os/numa.h"
 #include "os/pages.h"
 
 #include <string.h>
@@ -13,8 +14,14 @@ static pin_status lock(const pin_backend *backend, pin_region *region) {
 
 static bool unlock(const pin_backend *backend, const pin_region *region) {
     (void)backend;
-    if (region->locked) {
-        pin_pages_unlock(region->base, region->size);
+    /* The kernel does not count locks, so a page that another range needs must keep ours. */
+    size_t page = pin_page_size();
+    uintptr_t start = pin_round_down((uintptr_t)region->base, page);
+    uintptr_t end = pin_round_up((uintptr_t)region->base + region->size, page);
+    start += region->shares_first_page ? page : 0;
+    end -= region->shares_last_page ? page : 0;
+    if (region->locked && start < end) {
+        pin_pages_unlock((const char *)start, end - start);
     }
     return true;
 }
@@ -46,5 +53,6 @@ void pin_host_open(pin_backend *backend) {
         .leave = leave,
         .copy = copy,
     };
-    *backend = (pin_backend){.ops = &ops, .device = PIN_CURRENT_DEVICE, .can_lock = true};
+    *backend = (pin_backend){
+        .ops = &ops, .device = PIN_CURRENT_DEVICE, .node = PIN_NO_NODE, .can_lock = true};
 }

@@ -1,0 +1,70 @@
+#include "os/numa.h"
+
+#include "os/pages.h"
+#include "os/textfile.h"
+
+#include <limits.h>
+#include <linux/mempolicy.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define WORD_BITS (sizeof(unsigned long) * CHAR_BIT)
+
+bool pin_node_cpus(const char *root, int node, cpu_set_t *cpus) {
+    char name[64];
+    char text[4096];
+    CPU_ZERO(cpus);
+    snprintf(name, sizeof name, "sys/devices/system/node/node%d/cpulist", node);
+    if (!pin_read_text(root, name, text, sizeof text)) {
+        return false;
+    }
+    /* Like "0-15,32-47", and only a newline for a node without cores. */
+    for (char *at = text; *at >= '0' && *at <= '9'; at += *at == ',') {
+        size_t first = strtoul(at, &at, 10);
+        size_t last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
+        for (size_t cpu = first; cpu <= last && cpu < CPU_SETSIZE; cpu++) {
+            CPU_SET(cpu, cpus);
+        }
+    }
+    return true;
+}
+
+int pin_node_of_pci_device(const char *root, const char *address) {
+    char name[96];
+    snprintf(name, sizeof name, "sys/bus/pci/devices/%s/numa_node", address);
+    for (char *at = name; *at != '\0'; at++) {
+        *at = (char)(*at >= 'A' && *at <= 'F' ? *at - 'A' + 'a' : *at);
+    }
+    uint64_t node = 0;
+    return pin_read_number(root, name, &node) && node < PIN_MOST_NODES ? (int)node : PIN_NO_NODE;
+}
+
+bool pin_has_memory_policy(void) {
+    int mode = MPOL_DEFAULT;
+    return syscall(SYS_get_mempolicy, &mode, NULL, 0UL, NULL, 0UL) == 0 && mode != MPOL_DEFAULT;
+}
+
+void pin_prefer_node(char *base, size_t bytes, int node) {
+    if (node != PIN_NO_NODE) {
+        /* The kernel reads one bit fewer than it is told. */
+        unsigned long mask[PIN_MOST_NODES / WORD_BITS + 1] = {0};
+        mask[(size_t)node / WORD_BITS] = 1UL << ((size_t)node % WORD_BITS);
+        syscall(SYS_mbind, base, bytes, (unsigned long)MPOL_PREFERRED, mask, PIN_MOST_NODES + 1UL,
+                0UL);
+    }
+}
+
+size_t pin_bytes_on_node(const char *base, size_t bytes, int node) {
+    size_t found = 0;
+    for (size_t at = 0; node != PIN_NO_NODE && at < bytes; at += PIN_HUGE_PAGE) {
+        int actual = PIN_NO_NODE;
+        if (syscall(SYS_get_mempolicy, &actual, NULL, 0UL, base + at,
+                    (unsigned long)(MPOL_F_NODE | MPOL_F_ADDR)) != 0) {
+            break;
+        }
+        found += actual == node ? pin_min(PIN_HUGE_PAGE, bytes - at) : 0;
+    }
+    return found;
+}

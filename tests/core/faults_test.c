@@ -1,0 +1,286 @@
+/* Fails the Nth CUDA call, malloc, mmap and thread start of a full workload, for every N. Each N
+ * runs in a fresh child, so that one-time set-up gets its turn to fail too. */
+#include "core/address_map.h"
+#include "fake_cuda/fake_cuda.h"
+#include "support/cuda_check.h"
+#include "support/testing.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+typedef enum resource {
+    CUDA_CALL,
+    MALLOC,
+    MMAP,
+    THREAD
+} resource;
+
+typedef struct fault {
+    resource kind;
+    size_t successes_left;
+    int cuda_error;
+} fault;
+
+/* How a child says that the workload ended before the Nth call. */
+#define NOT_REACHED 42
+
+/* Only the child's main thread allocates or maps through these wrappers. */
+static fault *armed;
+static bool struck;
+static size_t mapped_bytes;
+static void *allocations[256];
+
+static bool should_fail(resource kind) {
+    if (armed == NULL || armed->kind != kind || struck || armed->successes_left-- > 0) {
+        return false;
+    }
+    errno = ENOMEM;
+    return struck = true;
+}
+
+static void **slot_of(const void *memory) {
+    for (size_t i = 0; i < PIN_COUNT_OF(allocations); i++) {
+        if (allocations[i] == memory) {
+            return &allocations[i];
+        }
+    }
+    return NULL;
+}
+
+static void *track(void *memory, size_t bytes) {
+    /* Map nodes and chunks of spans are kept for good, by design. */
+    if (armed != NULL && bytes != sizeof(pin_map_node) && bytes != 64 * sizeof(pin_span) - 64) {
+        *slot_of(NULL) = memory;
+    }
+    return memory;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses): the linker's names. */
+#define WRAP(type, name, ...)                                                                      \
+    type __real_##name(__VA_ARGS__);                                                               \
+    type __wrap_##name(__VA_ARGS__);                                                               \
+    type __wrap_##name(__VA_ARGS__)
+
+WRAP(void *, malloc, size_t bytes) {
+    return should_fail(MALLOC) ? NULL : track(__real_malloc(bytes), bytes);
+}
+
+WRAP(void *, calloc, size_t count, size_t bytes) {
+    return should_fail(MALLOC) ? NULL : track(__real_calloc(count, bytes), count * bytes);
+}
+
+WRAP(void *, aligned_alloc, size_t alignment, size_t bytes) {
+    return should_fail(MALLOC) ? NULL : track(__real_aligned_alloc(alignment, bytes), bytes);
+}
+
+WRAP(void, free, void *memory) {
+    void **slot = slot_of(memory);
+    if (slot != NULL) {
+        *slot = NULL;
+    }
+    __real_free(memory);
+}
+
+WRAP(void *, mmap, void *at, size_t bytes, int protection, int flags, int file, off_t offset) {
+    if (should_fail(MMAP)) {
+        return MAP_FAILED;
+    }
+    mapped_bytes += bytes;
+    return __real_mmap(at, bytes, protection, flags, file, offset);
+}
+
+WRAP(int, munmap, void *at, size_t bytes) {
+    mapped_bytes -= bytes;
+    return __real_munmap(at, bytes);
+}
+
+WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+     void *argument) {
+    return should_fail(THREAD) ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
+}
+/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+
+typedef struct scene {
+    pin_pool *pool;
+    pin_stream stream;
+    char *device;
+} scene;
+
+static bool has_struck(void) {
+    return armed->kind == CUDA_CALL ? fake_cuda_failures_left() == 0 : struck;
+}
+
+static bool worked(scene *stage, pin_status status) {
+    if (status != PIN_OK) {
+        REQUIRE(has_struck() && strlen(pin_last_error()) > 10);
+    }
+    if (stage->pool != NULL) {
+        audit_pool(stage->pool);
+    }
+    return status == PIN_OK;
+}
+
+static void spoil_what_is_free(scene *stage, size_t bytes) {
+    void *block = NULL;
+    if (worked(stage, pin_alloc(stage->pool, bytes, &block))) {
+        REQUIRE(pin_free(memset(block, 0xee, pin_min(bytes, 64 * KIB))) == PIN_OK);
+    }
+}
+
+static bool arrived(const scene *stage, const char *device, uint64_t pattern) {
+    char copy[4 * KIB];
+    stream_sync(stage->stream);
+    device_read(copy, device, sizeof copy);
+    return has_pattern(copy, sizeof copy, pattern);
+}
+
+static void upload_a_block(scene *stage, size_t bytes) {
+    void *block = NULL;
+    if (!worked(stage, pin_alloc(stage->pool, bytes, &block))) {
+        REQUIRE(block == NULL);
+        return;
+    }
+    fill_pattern(block, 4 * KIB, bytes);
+    /* With the caller's own copy, the bytes must arrive whatever became of the fence. */
+    CUDA_OK(cudaMemcpyAsync(stage->device, block, 4 * KIB, cudaMemcpyHostToDevice, stage->stream));
+    if (!worked(stage, pin_free_after(block, stage->stream))) {
+        REQUIRE(pin_free(block) == PIN_OK);
+    }
+    spoil_what_is_free(stage, bytes);
+    REQUIRE(arrived(stage, stage->device, bytes));
+}
+
+static void upload_a_batch(scene *stage) {
+    static char data[600 * KIB];
+    fill_pattern(data, 4 * KIB, 1);
+    pin_tensor item = {data, SHAPE(sizeof data), NULL};
+    pin_field field = field_of(PIN_UINT8, 1, PIN_JAGGED, &item, 1);
+    pin_batch *batch = NULL;
+    if (worked(stage, pin_nested_to_device(stage->pool, &field, 1, stage->device, MIB,
+                                           stage->stream, &batch))) {
+        size_t values_at =
+            (size_t)((char *)view_of(batch, 0).values - (char *)pin_batch_data(batch));
+        worked(stage, pin_wait(pin_batch_data(batch), -1));
+        REQUIRE(arrived(stage, stage->device + values_at, 1));
+    }
+    pin_batch_free(batch);
+    stream_sync(stage->stream);
+}
+
+static void capture_an_upload(scene *stage) {
+    void *block = NULL;
+    pin_group *group = NULL;
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t executable = NULL;
+    if (!worked(stage, pin_alloc(stage->pool, 4 * KIB, &block))) {
+        return;
+    }
+    fill_pattern(block, 4 * KIB, 2);
+    CUDA_OK(cudaStreamBeginCapture(stage->stream, cudaStreamCaptureModeGlobal));
+    bool captured = worked(stage, pin_copy_to_device(stage->device, block, 4 * KIB, stage->stream));
+    if (worked(stage, pin_group_create(&group))) {
+        worked(stage, pin_group_hold(group, block));
+    }
+    REQUIRE(pin_free(block) == PIN_OK);
+    pin_group_release(group);
+    CUDA_OK(cudaStreamEndCapture(stage->stream, &graph));
+    CUDA_OK(cudaGraphInstantiate(&executable, graph, 0));
+    spoil_what_is_free(stage, 4 * KIB);
+    CUDA_OK(cudaGraphLaunch(executable, stage->stream));
+    REQUIRE(arrived(stage, stage->device, 2) || !captured);
+    CUDA_OK(cudaGraphExecDestroy(executable));
+    CUDA_OK(cudaGraphDestroy(graph));
+}
+
+/* Returns the bytes that had to be left registered. */
+static size_t use_own_memory(scene *stage) {
+    static char own[4 * KIB];
+    if (!worked(stage, pin_register(stage->pool, own, sizeof own))) {
+        return 0;
+    }
+    worked(stage, pin_copy_to_host(own, stage->device, sizeof own, stage->stream));
+    size_t before = fake_cuda_pinned_bytes();
+    worked(stage, pin_unregister(own));
+    return fake_cuda_pinned_bytes() == before ? sizeof own : 0;
+}
+
+static void run_workload(scene *stage) {
+    if (!worked(stage, pin_pool_create("threads=3,limit=512MiB", &stage->pool))) {
+        /* One failure must not spoil the next try. */
+        stage->pool = new_pool("threads=3,limit=512MiB");
+    }
+    upload_a_block(stage, 4 * KIB);
+    upload_a_batch(stage);
+    capture_an_upload(stage);
+    size_t left_registered = use_own_memory(stage);
+    bool struck_before_unpinning = has_struck();
+    upload_a_block(stage, 3 * MIB);
+    REQUIRE(pin_pool_trim(stage->pool, 0) == PIN_OK);
+    pin_stats stats = stats_of(stage->pool);
+    REQUIRE(stats.live_bytes == 0 && stats.pending_bytes == stats.lost_bytes);
+    REQUIRE(stats.pinned_bytes == 0 || stats.lost_bytes > 0);
+    end_pool(stage->pool);
+
+    /* A mapping may stay only with its registration, and that only for a lost block or because the
+     * call to undo it was the one that failed. */
+    REQUIRE(mapped_bytes == fake_cuda_pinned_bytes() - left_registered);
+    bool may_have_failed_to_undo =
+        armed->kind == CUDA_CALL && !struck_before_unpinning && has_struck();
+    REQUIRE(mapped_bytes == stats.pinned_bytes || may_have_failed_to_undo);
+    REQUIRE(fake_cuda_live_events() <= may_have_failed_to_undo);
+    for (size_t i = 0; i < PIN_COUNT_OF(allocations); i++) {
+        REQUIRE(allocations[i] == NULL);
+    }
+    REQUIRE(cudaGetLastError() == cudaSuccess);
+}
+
+static void run_with_fault(void *argument) {
+    scene stage = {.stream = stream_create(), .device = device_alloc(MIB)};
+    armed = argument;
+    if (armed->kind == CUDA_CALL) {
+        fake_cuda_fail(NULL, armed->successes_left, 1, armed->cuda_error);
+    }
+    run_workload(&stage);
+    _exit(has_struck() ? 0 : NOT_REACHED);
+}
+
+static void fail_each(resource kind, int cuda_error, size_t at_least) {
+    for (size_t n = 0;; n++) {
+        int status = run_in_child(run_with_fault, &(fault){kind, n, cuda_error});
+        if (WIFEXITED(status) && WEXITSTATUS(status) == NOT_REACHED) {
+            assert_true(n >= at_least);
+            return;
+        }
+        if (status != 0) {
+            fail_msg("wait status %d when call %zu fails", status, n);
+        }
+    }
+}
+
+TEST(any_cuda_call_may_fail) {
+    fail_each(CUDA_CALL, cudaErrorUnknown, 100);
+    fail_each(CUDA_CALL, cudaErrorMemoryAllocation, 100);
+}
+
+TEST(any_malloc_may_fail) {
+    fail_each(MALLOC, 0, 25);
+}
+
+TEST(any_mmap_may_fail) {
+    fail_each(MMAP, 0, 2);
+}
+
+TEST(any_thread_start_may_fail) {
+    fail_each(THREAD, 0, 2);
+}
+
+/* Not TEST_MAIN: this process must leave CUDA to its children. */
+int main(void) {
+    static const struct CMUnitTest tests[] = {RUN(any_cuda_call_may_fail), RUN(any_malloc_may_fail),
+                                              RUN(any_mmap_may_fail),
+                                              RUN(any_thread_start_may_fail)};
+    setenv("PINALLOC_CONF", "backend=cuda", 1);
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}
