@@ -16,7 +16,13 @@ add_library(pinalloc_bench_core STATIC
   options.c
   random.c
   report.c
+  soak.c
+  soak_check.c
+  soak_fork.c
+  soak_setup.c
+  soak_steps.c
   sources.c
+  streams_host.c
   transfer.c
   trial.c
   ways.c
@@ -26,7 +32,7 @@ target_link_libraries(pinalloc_bench_core PUBLIC pinalloc::pinalloc pinalloc_ben
 target_compile_definitions(pinalloc_bench_core PRIVATE
                            PINALLOC_HAVE_CUDA=$<BOOL:${PINALLOC_HAVE_CUDA}>)
 if(PINALLOC_HAVE_CUDA)
-  target_sources(pinalloc_bench_core PRIVATE device_cuda.c)
+  target_sources(pinalloc_bench_core PRIVATE device_cuda.c streams_cuda.c)
   target_link_libraries(pinalloc_bench_core PRIVATE CUDA::cudart)
 endif()
 

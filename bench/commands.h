@@ -16,5 +16,6 @@ extern const command commands[];
 void run_transfer(const struct bench *run);
 void run_nested(const struct bench *run);
 void run_alloc(const struct bench *run);
+void run_soak(const struct bench *run);
 
 #endif

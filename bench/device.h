@@ -3,6 +3,8 @@
 #ifndef BENCH_DEVICE_H
 #define BENCH_DEVICE_H
 
+#include "streams.h"
+
 #include <pinalloc/pinalloc.h>
 
 #include <stdbool.h>
@@ -28,6 +30,7 @@ typedef struct device {
     bool is_gpu;
     const allocator *host_alloc; /* cudaHostAlloc; NULL without a GPU */
     const allocator *host_pool;  /* CUDA's host memory pool; NULL without a GPU */
+    const stream_ops *streams;   /* for work beside the one stream below */
 
     bool (*open)(int ordinal);
     void (*close)(void);

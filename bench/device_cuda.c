@@ -257,6 +257,7 @@ const device cuda_device = {
     .is_gpu = true,
     .host_alloc = &host_alloc,
     .host_pool = &host_pool,
+    .streams = &cuda_streams,
     .open = gpu_open,
     .close = gpu_close,
     .describe = gpu_describe,

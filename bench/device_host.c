@@ -56,6 +56,7 @@ static bool host_copy(void *to, const void *from, size_t bytes) {
 
 const device host_device = {
     .is_gpu = false,
+    .streams = &host_streams,
     .open = host_open,
     .close = host_close,
     .describe = host_describe,

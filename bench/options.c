@@ -29,14 +29,15 @@ void options_print_help(void) {
          "  --row-bytes N     bytes in one row of an item; needed with --lengths\n"
          "  --batch N         items in one batch; needed with --lengths\n"
          "  --print-lengths   print each workload's lengths as a line of JSON and stop\n"
+         "  --seconds N       how long soak runs; 120 by default\n"
          "  --pool OPTIONS    options of every pool, such as threads=8 or backend=host\n"
          "  --json            print the report as JSON\n"
          "  --json=FILE       print it as text and write the JSON to FILE\n"
          "  --quick           tiny sizes, to check that everything runs\n"
          "  -h, --help        print this help\n"
          "\n"
-         "Exit status: 0, even if a target is missed; 1 after a wrong byte or a failed call;\n"
-         "2 for a bad command line or input file.");
+         "Exit status: 0, even if a target is missed; 1 after a wrong or leaked byte or a\n"
+         "failed call; 2 for a bad command line or input file.");
 }
 
 static bool parse_count(const char *flag, const char *text, size_t *out) {
@@ -64,6 +65,15 @@ static bool add_command(options *out, const char *name) {
     return report_error("unknown command '%s'; see --help", name);
 }
 
+static bool has_command(const options *chosen, const char *name) {
+    for (size_t i = 0; i < chosen->command_count; i++) {
+        if (strcmp(chosen->commands[i]->name, name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 typedef struct flag {
     const char *name;
     bool *is_set;      /* a switch; with `text` too, the value is optional and follows '=' */
@@ -82,6 +92,7 @@ static bool parse_flag(int argc, char **argv, int *index, options *out) {
         {"--row-bytes", .count = &out->row_bytes},
         {"--batch", .count = &out->batch},
         {"--print-lengths", .is_set = &out->print_lengths},
+        {"--seconds", .count = &out->seconds},
         {"--pool", .text = &out->pool},
         {"--json", .is_set = &out->json, .text = &out->json_path},
         {"--quick", .is_set = &out->quick},
@@ -143,6 +154,9 @@ bool options_parse(int argc, char **argv, options *out) {
     }
     if (!out->lengths && (out->column || out->row_bytes || out->batch)) {
         return report_error("--column, --row-bytes and --batch go with --lengths");
+    }
+    if (out->seconds && !has_command(out, "soak")) {
+        return report_error("--seconds goes with soak");
     }
     if (out->command_count > 0) {
         return true;

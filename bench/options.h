@@ -22,6 +22,7 @@ typedef struct options {
     const char *column;
     size_t row_bytes;
     size_t batch;
+    size_t seconds; /* of the soak; 0 for its default */
     bool json;
     const char *json_path; /* NULL: JSON takes the text's place on stdout */
     bool quick;
