@@ -1,0 +1,116 @@
+/* Steps on nested batches. */
+#include "fuzz/calls.h"
+#include "nested/samples.h"
+
+#define MOST_FIELDS 3
+#define MOST_ITEMS 8
+#define MOST_ELEMENTS 2048 /* so that the largest batch fits a lane */
+
+static pin_status reserve_and_write(pin_pool *pool, const pin_field *fields, const sample *samples,
+                                    size_t count, pin_batch **batch) {
+    pin_status status = pin_nested_reserve(pool, fields, count, batch);
+    for (size_t i = 0; status == PIN_OK && i < count; i++) {
+        write_in_place(*batch, i, &samples[i]);
+    }
+    return status;
+}
+
+static pin_status pack_and_upload(model *state, const pin_field *fields, size_t count, size_t bytes,
+                                  pin_batch **batch) {
+    lane *path = choose_lane(state);
+    char *to = lane_destination(path, bytes);
+    assert_int_equal(
+        pin_nested_to_device(state->pool, fields, count, to, bytes - 1, path->stream, batch),
+        PIN_ERR_INVALID);
+    pin_status status =
+        pin_nested_to_device(state->pool, fields, count, to, bytes, path->stream, batch);
+    if (status == PIN_OK) {
+        expect_upload(path, (extent){pin_batch_data(*batch), bytes});
+    }
+    return status;
+}
+
+void step_pack(model *state) {
+    slot *place = choose_empty_slot(state);
+    if (place == NULL) {
+        return;
+    }
+    sample samples[MOST_FIELDS];
+    pin_field fields[MOST_FIELDS];
+    size_t count = 1 + choose(state, MOST_FIELDS);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t seed = choose(state, 1 << 24);
+        samples[i] = sample_make(&seed, MOST_ITEMS, choose_size(state, MOST_ELEMENTS));
+        fields[i] = samples[i].field;
+    }
+    size_t bytes = 0;
+    assert_ok(pin_nested_size(fields, count, &bytes));
+    pin_batch *batch = NULL;
+    size_t way = choose(state, 3);
+    if (had_room(way == 0   ? pin_nested(state->pool, fields, count, &batch)
+                 : way == 1 ? reserve_and_write(state->pool, fields, samples, count, &batch)
+                            : pack_and_upload(state, fields, count, bytes, &batch))) {
+        assert_int_equal(pin_batch_bytes(batch), bytes);
+        check_batch(batch, pin_batch_data(batch), samples, count);
+        occupy(state, place, BATCH, (extent){pin_batch_data(batch), bytes});
+        place->batch = batch;
+        choose_sample(state, place);
+        memcpy(place->sample_copy, place->sample.start, place->sample.bytes);
+    }
+    for (size_t i = 0; i < count; i++) {
+        sample_free(&samples[i]);
+    }
+}
+
+static int64_t choose_odd_number(model *state) {
+    static const int64_t edges[] = {-1,        INT64_MIN,        INT64_MAX,        INT64_MAX / 2,
+                                    INT32_MAX, INT64_C(1) << 31, INT64_C(1) << 32, 3037000500};
+    size_t choice = choose(state, 64);
+    return choice < PIN_COUNT_OF(edges) ? edges[choice] : (int64_t)(choice % 4);
+}
+
+/* Every item of a batch that was accepted must have its shape, and lie within the batch. */
+static void check_items(const pin_batch *batch, const pin_field *field) {
+    for (size_t i = 0; i < field->count; i++) {
+        pin_item item = PIN_ITEM_INIT;
+        assert_ok(pin_batch_item(batch, 0, i, &item));
+        assert_memory_equal(item.shape, field->items[i].shape,
+                            (size_t)field->ndim * sizeof *item.shape);
+        REQUIRE((uintptr_t)item.data - (uintptr_t)pin_batch_data(batch) <= pin_batch_bytes(batch));
+    }
+    pin_item beyond = PIN_ITEM_INIT;
+    assert_int_equal(pin_batch_item(batch, 0, field->count, &beyond), PIN_ERR_INVALID);
+}
+
+/* Shapes that no memory could back, so it goes to the calls that read no values. */
+void step_odd_field(model *state) {
+    int64_t shapes[MOST_ITEMS][PIN_MAX_NDIM];
+    pin_tensor items[MOST_ITEMS];
+    pin_field field = PIN_FIELD_INIT;
+    field.dtype = (int32_t)choose(state, PIN_COMPLEX128 + 2);
+    field.ndim = (int32_t)choose(state, PIN_MAX_NDIM + 3) - 1;
+    field.layout = (int32_t)choose(state, PIN_PADDED + 2);
+    field.offsets_dtype = PIN_INT32 + (int32_t)choose(state, 3);
+    field.count = choose(state, 4);
+    field.items = items;
+    for (size_t i = 0; i < field.count; i++) {
+        for (int32_t axis = 0; axis < PIN_MAX_NDIM; axis++) {
+            shapes[i][axis] = axis < field.ndim ? choose_odd_number(state) : 0;
+        }
+        items[i] = (pin_tensor){NULL, shapes[i], NULL};
+    }
+    size_t bytes = 0;
+    pin_batch *batch = NULL;
+    pin_status sized = pin_nested_size(&field, 1, &bytes);
+    pin_status reserved = pin_nested_reserve(state->pool, &field, 1, &batch);
+    if (sized != PIN_OK) {
+        REQUIRE((sized == PIN_ERR_INVALID || sized == PIN_ERR_OVERFLOW) && reserved == sized);
+        assert_null(batch);
+    } else if (bytes > LARGEST_LIMIT) {
+        REQUIRE(reserved == PIN_ERR_OUT_OF_MEMORY || reserved == PIN_ERR_OVERFLOW);
+    } else if (had_room(reserved)) {
+        assert_int_equal(pin_batch_bytes(batch), bytes);
+        check_items(batch, &field);
+        pin_batch_free(batch);
+    }
+}
