@@ -56,7 +56,7 @@ function(pinalloc_test path)
       add_test(NAME ${title}.${device} COMMAND ${name}_${device})
     endif()
     set_tests_properties(${title}.${device} PROPERTIES
-      SKIP_RETURN_CODE 77 TIMEOUT 300 LABELS ${device})
+      SKIP_RETURN_CODE 77 TIMEOUT 180 LABELS ${device})
   endforeach()
 endfunction()
 

@@ -111,6 +111,7 @@ TEST(a_block_whose_fence_was_not_recorded_is_never_reused) {
     void *device = device_alloc(4 * KIB);
     void *block = new_block(pool, 4 * KIB);
     fill_pattern(block, 4 * KIB, 1);
+    size_t footprint = footprint_of(block);
     fake_cuda_fail("cuEventRecord", 0, 1, cudaErrorUnknown);
     assert_fails(pin_copy_to_device(device, block, 4 * KIB, NULL), PIN_ERR_DEVICE, "cuEventRecord");
     assert_fails(pin_wait(block, -1), PIN_ERR_DEVICE, "cuEventRecord");
@@ -120,7 +121,7 @@ TEST(a_block_whose_fence_was_not_recorded_is_never_reused) {
         assert_false(overlap(other, 4 * KIB, block, 4 * KIB));
         assert_ok(pin_free(other));
     }
-    assert_int_equal(stats_of(pool).pending_bytes, 4 * KIB);
+    assert_int_equal(stats_of(pool).lost_bytes, footprint);
     /* Its segment outlasts the pool, so the copy can still run. */
     end_pool(pool);
     stream_sync(NULL);

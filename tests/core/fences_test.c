@@ -97,11 +97,12 @@ TEST(reuse_waits_for_every_stream) {
         pin_stream streams[] = {stream_create(), stream_create()};
         stream_hold *holds[] = {stream_hold_back(streams[0]), stream_hold_back(streams[1])};
         char *block = new_block(pool, 8 * MIB);
+        size_t footprint = footprint_of(block);
         assert_ok(pin_fence(block + 4 * MIB, streams[0]));
         assert_ok(pin_fence(block + 8 * MIB - 1, streams[1]));
         assert_ok(pin_free(block));
         for (size_t i = 0; i < 2; i++) {
-            assert_int_equal(stats_of(pool).pending_bytes, 8 * MIB);
+            assert_int_equal(stats_of(pool).pending_bytes, footprint);
             assert_not_reused(pool, block, 8 * MIB);
             stream_release(holds[first ^ i]);
             stream_sync(streams[first ^ i]);
@@ -140,7 +141,9 @@ TEST(a_held_stream_delays_no_other) {
     pin_stream moving = stream_create();
     void *device = device_alloc(64 * KIB);
     stream_hold *hold = stream_hold_back(held);
-    assert_ok(pin_free_after(new_block(pool, 4 * KIB), held));
+    void *stuck = new_block(pool, 4 * KIB);
+    size_t footprint = footprint_of(stuck);
+    assert_ok(pin_free_after(stuck, held));
     for (size_t round = 0; round < 10000; round++) {
         size_t bytes = round % 10 == 0 ? 64 * KIB : 4 * KIB;
         void *block = new_block(pool, bytes);
@@ -149,7 +152,7 @@ TEST(a_held_stream_delays_no_other) {
     }
     stream_sync(moving);
     assert_true(stats_of(pool).pinned_bytes <= 8 * MIB);
-    assert_int_equal(stats_of(pool).pending_bytes, 4 * KIB);
+    assert_int_equal(stats_of(pool).pending_bytes, footprint);
 
     /* Outgrowing an idle segment would release it, but unpinning waits for the held stream. */
     assert_ok(pin_free(new_block(pool, 10 * MIB)));

@@ -159,7 +159,7 @@ TEST(another_threads_cache_gives_way_to_a_miss_and_to_trim) {
 }
 
 TEST(trim_keeps_what_it_is_told_to) {
-    pin_pool *pool = new_pool(NULL);
+    pin_pool *pool = new_pool("limit=512MiB");
     void *blocks[4];
     for (size_t i = 0; i < 4; i++) {
         blocks[i] = new_block(pool, 10 * MIB);
