@@ -4,12 +4,14 @@
 
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 typedef struct estate {
     pin_pool *pool;
     char *blocks[3];
     pin_batch *batch;
     pin_group *group;
+    bool pages_can_stay_behind;
 } estate;
 
 static char registered[100];
@@ -51,7 +53,7 @@ static void settle_estate(void *argument) {
     for (size_t i = 0; i < 3; i++) {
         /* The pages did not come along, and nothing else can be mapped in their place. */
         char *page = (char *)pin_round_down((uintptr_t)left->blocks[i], 64 * KIB);
-        REQUIRE(pin_access_to(page, 1) == PIN_ACCESS_NONE);
+        REQUIRE(pin_access_to(page, 1) == PIN_ACCESS_NONE || !left->pages_can_stay_behind);
         REQUIRE(mmap(page, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != page);
         REQUIRE((i == 0 ? pin_free_after(left->blocks[i], NULL) : pin_free(left->blocks[i])) ==
                 PIN_OK);
@@ -64,8 +66,23 @@ static void settle_estate(void *argument) {
     use_a_new_host_pool();
 }
 
+static void exit_with_access(void *page) {
+    _exit((int)pin_access_to(page, 1));
+}
+
+/* qemu-user accepts MADV_DONTFORK and ignores it. */
+static bool dontfork_works(void) {
+    void *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    bool works = madvise(page, 1, MADV_DONTFORK) == 0 && run_in_child(exit_with_access, page) == 0;
+    munmap(page, 1);
+    if (!works) {
+        print_message("skipped one check: this system ignores MADV_DONTFORK\n");
+    }
+    return works;
+}
+
 TEST(the_child_can_query_and_free_and_the_parent_is_untouched) {
-    estate left = {.pool = new_pool(NULL)};
+    estate left = {.pool = new_pool(NULL), .pages_can_stay_behind = dontfork_works()};
     static const size_t sizes[] = {4 * KIB, 10 * MIB, 20 * MIB};
     pin_stream stream = stream_create();
     char *device = device_alloc(20 * MIB);

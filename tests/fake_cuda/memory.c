@@ -1,6 +1,7 @@
 /* Device memory, registrations, and the checks on a copy. Like the driver, it tracks ranges by the
  * byte: two may share a page. */
 #include "fake_cuda/state.h"
+#include "os/access.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -71,7 +72,10 @@ CUresult fake_copy(void *to, const void *from, size_t bytes, bool upload, CUstre
     const void *device = upload ? to : from;
     const void *host = upload ? from : to;
     const range *pinned = *find(&pinned_ranges, host, 1);
-    if (!covers(*find(&device_ranges, device, 1), device, bytes) ||
+    /* Pinned memory has a device address too. */
+    bool reachable = covers(*find(&device_ranges, device, 1), device, bytes) ||
+                     covers(*find(&pinned_ranges, device, 1), device, bytes);
+    if (!reachable ||
         (pinned != NULL && (!covers(pinned, host, bytes) || (pinned->read_only && !upload)))) {
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -116,12 +120,16 @@ static CUresult register_range(void *start, size_t bytes, unsigned flags) {
     if (result != CUDA_SUCCESS) {
         return result;
     }
+    bool read_only = (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0;
+    if (pin_access_to(start, bytes) < (read_only ? PIN_ACCESS_READ : PIN_ACCESS_WRITE)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
     const range *overlap = *find(&pinned_ranges, start, bytes);
     if (overlap != NULL) {
         return overlap->from_driver ? CUDA_ERROR_INVALID_VALUE
                                     : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     }
-    add(&pinned_ranges, start, bytes)->read_only = (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0;
+    add(&pinned_ranges, start, bytes)->read_only = read_only;
     return CUDA_SUCCESS;
 }
 
