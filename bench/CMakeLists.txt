@@ -8,14 +8,23 @@ add_library(pinalloc_bench_core STATIC
   alloc_scaling.c
   alloc_speed.c
   bench.c
+  cgroup.c
   commands.c
   device_host.c
+  doctor.c
+  doctor_check.c
+  doctor_gpus.c
+  doctor_host.c
+  doctor_nvml.c
   figure.c
+  footprint.c
   machine.c
   nested.c
   options.c
   random.c
   report.c
+  segments.c
+  segments_stall.c
   soak.c
   soak_check.c
   soak_fork.c
@@ -25,15 +34,28 @@ add_library(pinalloc_bench_core STATIC
   streams_host.c
   transfer.c
   trial.c
+  warm_pages.c
   ways.c
   workload.c)
 target_link_libraries(pinalloc_bench_core PUBLIC pinalloc::pinalloc pinalloc_bench_lengths
-                                                 Threads::Threads m)
+                                                 Threads::Threads m ${CMAKE_DL_LIBS})
 target_compile_definitions(pinalloc_bench_core PRIVATE
                            PINALLOC_HAVE_CUDA=$<BOOL:${PINALLOC_HAVE_CUDA}>)
 if(PINALLOC_HAVE_CUDA)
-  target_sources(pinalloc_bench_core PRIVATE device_cuda.c streams_cuda.c)
+  target_sources(pinalloc_bench_core PRIVATE device_cuda.c doctor_cuda.c kernels_cuda.c
+                                             streams_cuda.c)
   target_link_libraries(pinalloc_bench_core PRIVATE CUDA::cudart)
+endif()
+
+# Only the header: doctor loads the library at run time.
+find_path(PINALLOC_NVML_INCLUDE_DIR nvml.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
+          DOC "The folder of NVIDIA's nvml.h, for pinalloc-bench doctor")
+if(PINALLOC_NVML_INCLUDE_DIR)
+  target_include_directories(pinalloc_bench_core SYSTEM PRIVATE ${PINALLOC_NVML_INCLUDE_DIR})
+  target_compile_definitions(pinalloc_bench_core PRIVATE PINALLOC_HAVE_NVML)
+else()
+  message(STATUS "libpinalloc: no nvml.h, so doctor will not list the processes on a GPU. "
+                 "Set PINALLOC_NVML_INCLUDE_DIR to add them.")
 endif()
 
 add_executable(pinalloc-bench main.c)

@@ -2,14 +2,13 @@
 #include "alloc.h"
 
 #include "machine.h"
+#include "warm_pages.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum {
     MAX_THREADS = 16,
@@ -233,21 +232,6 @@ void alloc_report_small_copies(const bench *run) {
     run->device->release(job.device_memory);
 }
 
-/* In a virtual machine the very first touch of a page also faults in the hypervisor, which would
- * be charged to whichever allocator ran first. */
-static void touch_and_release(size_t bytes) {
-    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
-        report_error("cannot map %s: %s", format_size(bytes).text, strerror(errno));
-        return;
-    }
-    madvise(memory, bytes, MADV_HUGEPAGE); /* only saves time, so it may fail */
-    for (size_t offset = 0; offset < bytes; offset += 4 * KIB) {
-        ((volatile char *)memory)[offset] = 1;
-    }
-    munmap(memory, bytes);
-}
-
 static bool time_first_pin(const bench *run, const allocator *contender, size_t bytes,
                            double *milliseconds) {
     void *state = NULL;
@@ -295,7 +279,7 @@ void alloc_report_first_pin(const bench *run) {
         size_t touched = bytes + bytes / 8;
         if (bench_has_room(run, size.text, touched, 0)) {
             report_progress("alloc: first pin of %s", size.text);
-            touch_and_release(touched);
+            warm_pages(touched);
             /* CUDA's pool has no target here and is slow, so it runs at one size only. */
             report_first_pin_row(run, bytes, bytes == unit ? ALLOCATORS : HOST_POOL);
         }

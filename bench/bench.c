@@ -2,6 +2,7 @@
 
 #include "machine.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +16,18 @@ bool bench_status_ok(pin_status status, const char *call) {
 pin_pool *bench_open_pool(const bench *run) {
     pin_pool *pool = NULL;
     PIN_CALL_OK(pin_pool_create(run->options->pool, &pool));
+    return pool;
+}
+
+pin_pool *bench_open_pool_with(const bench *run, const char *more) {
+    char *text = NULL;
+    if (asprintf(&text, "%s,%s", run->options->pool ? run->options->pool : "", more) < 0) {
+        report_error("no memory for a pool's options");
+        return NULL;
+    }
+    pin_pool *pool = NULL;
+    PIN_CALL_OK(pin_pool_create(text, &pool));
+    free(text);
     return pool;
 }
 
@@ -67,7 +80,9 @@ static void report_environment(const bench *run, const char *pool_options) {
                 cache ? format_size(cache).text : "unknown");
     machine_read_line("/sys/kernel/mm/transparent_hugepage/enabled", "", text, sizeof text);
     report_fact("huge_pages", "%s", text);
-    report_fact("pool", "%s", pool_options);
+    if (pool_options) {
+        report_fact("pool", "%s", pool_options);
+    }
     report_fact("figures", "medians, ± half the distance between the quartiles%s",
                 run->options->quick ? "; --quick sizes, too small to judge speed by" : "");
 }
@@ -85,21 +100,69 @@ static bool open_window(bench *run) {
     return window != NULL;
 }
 
+static int ordinal_of(const char *value) {
+    long ordinal = strtol(value, NULL, 10);
+    return ordinal > 0 ? (int)ordinal : 0;
+}
+
+static bool open_device(bench *run, const char *backend, const char *ordinal) {
+    run->device = device_of_backend(backend);
+    run->ordinal = ordinal_of(ordinal);
+    return run->device && run->device->open(run->ordinal) && open_window(run);
+}
+
 bool bench_open(bench *run) {
-    char pool_options[PIN_OPTIONS_CAPACITY];
+    char text[PIN_OPTIONS_CAPACITY];
     pin_pool *pool = bench_open_pool(run);
-    bool ok = pool && PIN_CALL_OK(pin_pool_options(pool, pool_options, sizeof pool_options));
+    bool ok = pool && PIN_CALL_OK(pin_pool_options(pool, text, sizeof text));
     bench_close_pool(pool);
-    if (!ok) {
+    if (!ok || !open_device(run, option_value(text, "backend"), option_value(text, "device"))) {
         return false;
     }
-    run->device = device_of_backend(option_value(pool_options, "backend"));
-    long ordinal = strtol(option_value(pool_options, "device"), NULL, 10);
-    if (!run->device || !run->device->open(ordinal > 0 ? (int)ordinal : 0)) {
+    report_environment(run, text);
+    return true;
+}
+
+bool bench_open_for(bench *run, pin_pool *pool) {
+    char text[PIN_OPTIONS_CAPACITY];
+    if (!PIN_CALL_OK(pin_pool_options(pool, text, sizeof text))) {
         return false;
     }
-    report_environment(run, pool_options);
-    return open_window(run);
+    report_fact("pool", "%s", text);
+    return open_device(run, option_value(text, "backend"), option_value(text, "device"));
+}
+
+static const char *requested_value(const bench *run, const char *key) {
+    const char *value = option_value(run->options->pool ? run->options->pool : "", key);
+    const char *environment = getenv("PINALLOC_CONF");
+    return *value || !environment ? value : option_value(environment, key);
+}
+
+bool bench_open_before_pool(bench *run) {
+    const char *backend = "host";
+#if PINALLOC_HAVE_CUDA
+    if (device_of_backend(requested_value(run, "backend"))->is_gpu && cuda_device_is_present()) {
+        backend = "cuda";
+    }
+#endif
+    if (!open_device(run, backend, requested_value(run, "device"))) {
+        return false;
+    }
+    report_environment(run, NULL);
+    return true;
+}
+
+bool bench_confirm_device(const bench *run, pin_pool *pool) {
+    char text[PIN_OPTIONS_CAPACITY];
+    if (!PIN_CALL_OK(pin_pool_options(pool, text, sizeof text))) {
+        return false;
+    }
+    report_fact("pool", "%s", text);
+    const device *used = device_of_backend(option_value(text, "backend"));
+    return (used && used->open == run->device->open &&
+            (!used->is_gpu || ordinal_of(option_value(text, "device")) == run->ordinal)) ||
+           report_error("the pool is not on the device being measured: name its backend and "
+                        "device once each, as in --pool backend=cuda,device=1");
 }
 
 void bench_close(bench *run) {

@@ -16,11 +16,23 @@ typedef struct bench {
     const options *options;
     const workload_list *workloads;
     const device *device;
+    int ordinal;
     char *window; /* pinned; device memory is read back through it */
 } bench;
 
 /* Opens the device that the pool's options select and reports the environment. */
 bool bench_open(bench *run);
+
+/* Opens the device that this pool uses, and reports its options only. */
+bool bench_open_for(bench *run, pin_pool *pool);
+
+/* As bench_open(), but makes no pool, so it has to guess the device from the options' text. */
+bool bench_open_before_pool(bench *run);
+
+/* Reports the pool's options. False, with an error, if it is not on the open device. */
+bool bench_confirm_device(const bench *run, pin_pool *pool);
+
+/* Follows any of the three ways to open, even one that failed. */
 void bench_close(bench *run);
 
 /* Reports a failed call of the library. */
@@ -30,6 +42,9 @@ bool bench_status_ok(pin_status status, const char *call);
 /* A fresh pool with the user's options, or NULL. Closing NULL is fine. */
 pin_pool *bench_open_pool(const bench *run);
 void bench_close_pool(pin_pool *pool);
+
+/* The same with more options, which override the user's. */
+pin_pool *bench_open_pool_with(const bench *run, const char *more);
 
 /* calloc() that reports its failure. */
 void *bench_calloc(size_t count, size_t size);

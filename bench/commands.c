@@ -3,9 +3,15 @@
 #include <stddef.h>
 
 const command commands[] = {
-    {"transfer", "pinned against pageable copies, both ways, 4 KiB to 1 GiB", run_transfer},
-    {"nested", "ragged batches to the device, beside the link and simpler ways", run_nested},
-    {"alloc", "warm latency, first pinning, memory held and scaling", run_alloc},
-    {"soak", "random work on 16 threads and 8 streams, checking every byte", run_soak},
-    {NULL, NULL, NULL},
+    {"transfer", "pinned against pageable copies, both ways, 4 KiB to 1 GiB", run_transfer, false},
+    {"nested", "ragged batches to the device, beside the link and simpler ways", run_nested, false},
+    {"alloc", "warm latency, first pinning, memory held and scaling", run_alloc, false},
+    {"soak", "random work on 16 threads and 8 streams, checking every byte", run_soak, false},
+    {"segments", "expandable=off beside expandable=on: stalls, growth and reserve", run_segments,
+     false},
+    {"footprint", "the device memory that the library costs; fails if it is too much",
+     run_footprint, true},
+    {"doctor", "the machine's GPUs, links and limits, its problems and their remedies", run_doctor,
+     true},
+    {NULL, NULL, NULL, false},
 };

@@ -2,6 +2,8 @@
 #ifndef BENCH_COMMANDS_H
 #define BENCH_COMMANDS_H
 
+#include <stdbool.h>
+
 struct bench;
 
 typedef struct command {
@@ -9,6 +11,9 @@ typedef struct command {
     const char *summary;
     /* Reports its figures and its errors, and goes on after an error where it can. */
     void (*run)(const struct bench *run);
+    /* Is given no open device, and runs before the others in the table's order: footprint must see
+     * the process's first pool, and doctor must run where no pool can be made. */
+    bool opens_device;
 } command;
 
 extern const command commands[];
@@ -17,5 +22,8 @@ void run_transfer(const struct bench *run);
 void run_nested(const struct bench *run);
 void run_alloc(const struct bench *run);
 void run_soak(const struct bench *run);
+void run_segments(const struct bench *run);
+void run_footprint(const struct bench *run);
+void run_doctor(const struct bench *run);
 
 #endif

@@ -3,6 +3,7 @@
 #ifndef BENCH_DEVICE_H
 #define BENCH_DEVICE_H
 
+#include "kernels.h"
 #include "streams.h"
 
 #include <pinalloc/pinalloc.h>
@@ -31,6 +32,7 @@ typedef struct device {
     const allocator *host_alloc; /* cudaHostAlloc; NULL without a GPU */
     const allocator *host_pool;  /* CUDA's host memory pool; NULL without a GPU */
     const stream_ops *streams;   /* for work beside the one stream below */
+    const kernel_ops *kernels;   /* NULL without a GPU */
 
     bool (*open)(int ordinal);
     void (*close)(void);
@@ -57,5 +59,8 @@ typedef struct device {
 
 extern const device host_device;
 extern const device cuda_device; /* only in a build with the CUDA Toolkit */
+
+/* Likewise. Whether CUDA sees a GPU; makes no context and reports nothing. */
+bool cuda_device_is_present(void);
 
 #endif

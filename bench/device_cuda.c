@@ -1,6 +1,7 @@
 /* The device of the `cuda` backend, and CUDA's own allocators of pinned memory. */
 #include "device.h"
 
+#include "cuda_check.h"
 #include "machine.h"
 #include "report.h"
 
@@ -15,16 +16,6 @@ static struct {
     cudaStream_t stream;
     cudaEvent_t marks[DEVICE_MARKS];
 } gpu;
-
-static bool succeeded(cudaError_t error, const char *call) {
-    if (error == cudaSuccess) {
-        return true;
-    }
-    (void)cudaGetLastError(); /* so that the next measurement starts clean */
-    return report_error("%s: %s", call, cudaGetErrorString(error));
-}
-
-#define CUDA_OK(call) succeeded(call, #call)
 
 /* One small block stays live, as in any real program. Otherwise the driver would unpin its arena at
  * every free, and be timed at hundreds of times its usual cost. */
@@ -156,6 +147,14 @@ static void gpu_close(void) {
     if (gpu.stream) {
         CUDA_OK(cudaStreamDestroy(gpu.stream));
     }
+    memset(&gpu, 0, sizeof gpu);
+}
+
+bool cuda_device_is_present(void) {
+    int count = 0;
+    bool present = cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+    (void)cudaGetLastError();
+    return present;
 }
 
 static size_t gpu_free_bytes(void) {
@@ -184,20 +183,6 @@ static void describe_link(const struct cudaDeviceProp *properties) {
     }
 }
 
-/* The first word of the kernel module's banner that is a version number. */
-static void read_driver_release(char *release, size_t capacity) {
-    char banner[256];
-    machine_read_line("/proc/driver/nvidia/version", "NVRM version", banner, sizeof banner);
-    snprintf(release, capacity, "unknown");
-    char *rest = NULL;
-    for (char *word = strtok_r(banner, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
-        if (strchr(word, '.') && word[strspn(word, "0123456789.")] == '\0') {
-            snprintf(release, capacity, "%s", word);
-            return;
-        }
-    }
-}
-
 static void gpu_describe(void) {
     struct cudaDeviceProp properties;
     int driver = 0;
@@ -207,7 +192,7 @@ static void gpu_describe(void) {
         return;
     }
     char release[32];
-    read_driver_release(release, sizeof release);
+    machine_driver_release(release, sizeof release);
     report_fact("gpu", "%s (device %d)", properties.name, gpu.ordinal);
     report_fact("driver", "%s, for CUDA %d.%d; runtime %d.%d", release, driver / 1000,
                 driver % 1000 / 10, runtime / 1000, runtime % 1000 / 10);
@@ -258,6 +243,7 @@ const device cuda_device = {
     .host_alloc = &host_alloc,
     .host_pool = &host_pool,
     .streams = &cuda_streams,
+    .kernels = &cuda_kernels,
     .open = gpu_open,
     .close = gpu_close,
     .describe = gpu_describe,

@@ -1,5 +1,6 @@
 #include "machine.h"
 
+#include "cgroup.h"
 #include "units.h"
 
 #include <ctype.h>
@@ -29,7 +30,7 @@ bool machine_read_line(const char *path, const char *prefix, char *text, size_t 
     return found;
 }
 
-static bool read_number(const char *path, const char *prefix, size_t *value) {
+bool machine_read_number(const char *path, const char *prefix, size_t *value) {
     char text[64];
     if (!machine_read_line(path, prefix, text, sizeof text) || !isdigit((unsigned char)text[0])) {
         return false;
@@ -53,7 +54,7 @@ size_t machine_cache_bytes(void) {
         char path[80];
         snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size", index);
         size_t kib = 0;
-        if (!read_number(path, "", &kib)) {
+        if (!machine_read_number(path, "", &kib)) {
             return largest_kib * KIB;
         }
         largest_kib = larger(largest_kib, kib);
@@ -61,27 +62,23 @@ size_t machine_cache_bytes(void) {
 }
 
 size_t machine_free_bytes(void) {
-    /* Use counts anonymous memory only, because the page cache gives way. */
-    static const struct {
-        const char *limit;
-        const char *statistics;
-        const char *used;
-    } cgroups[] = {
-        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon "},
-        {"/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat",
-         "total_rss "},
-    };
     size_t kib = 0;
-    size_t bytes = read_number("/proc/meminfo", "MemAvailable", &kib)
+    size_t bytes = machine_read_number("/proc/meminfo", "MemAvailable", &kib)
                        ? kib * KIB
                        : (size_t)sysconf(_SC_AVPHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    for (size_t i = 0; i < COUNT_OF(cgroups); i++) {
-        size_t limit = 0;
-        size_t used = 0;
-        if (read_number(cgroups[i].limit, "", &limit) &&
-            read_number(cgroups[i].statistics, cgroups[i].used, &used)) {
-            bytes = smaller(bytes, limit - smaller(used, limit));
+    return smaller(bytes, cgroup_free_bytes(cgroup_read("")));
+}
+
+/* The first word of the kernel module's banner that is a version number. */
+void machine_driver_release(char *release, size_t capacity) {
+    char banner[256];
+    machine_read_line("/proc/driver/nvidia/version", "NVRM version", banner, sizeof banner);
+    snprintf(release, capacity, "unknown");
+    char *rest = NULL;
+    for (char *word = strtok_r(banner, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+        if (strchr(word, '.') && word[strspn(word, "0123456789.")] == '\0') {
+            snprintf(release, capacity, "%s", word);
+            return;
         }
     }
-    return bytes;
 }

@@ -9,6 +9,9 @@
  * follow the prefix. False, with "unknown" as the text, if there is none. */
 bool machine_read_line(const char *path, const char *prefix, char *text, size_t capacity);
 
+/* The same for a whole number. False, with the value unchanged, if there is none. */
+bool machine_read_number(const char *path, const char *prefix, size_t *value);
+
 /* The cores that this process may run on. */
 size_t machine_cores(void);
 
@@ -17,5 +20,8 @@ size_t machine_cache_bytes(void);
 
 /* The memory that can still be used, within the container's limit. */
 size_t machine_free_bytes(void);
+
+/* The NVIDIA driver's release, such as "580.178", or "unknown". */
+void machine_driver_release(char *release, size_t capacity);
 
 #endif

@@ -9,6 +9,27 @@ enum {
     EXIT_BAD_INPUT = 2
 };
 
+static void run_commands(const options *chosen, const workload_list *workloads) {
+    bench run = {.options = chosen, .workloads = workloads};
+    bool needs_device = false;
+    for (const command *next = commands; next->name; next++) {
+        for (size_t i = 0; i < chosen->command_count; i++) {
+            if (chosen->commands[i] == next && next->opens_device) {
+                next->run(&run);
+            }
+            needs_device |= !chosen->commands[i]->opens_device;
+        }
+    }
+    if (needs_device && bench_open(&run)) {
+        for (size_t i = 0; i < chosen->command_count; i++) {
+            if (!chosen->commands[i]->opens_device) {
+                chosen->commands[i]->run(&run);
+            }
+        }
+    }
+    bench_close(&run);
+}
+
 static int measure(const options *chosen, const workload_list *workloads) {
     FILE *json_file = NULL;
     if (chosen->json_path) {
@@ -23,13 +44,7 @@ static int measure(const options *chosen, const workload_list *workloads) {
     } else {
         report_open(stdout, json_file);
     }
-    bench run = {.options = chosen, .workloads = workloads};
-    if (bench_open(&run)) {
-        for (size_t i = 0; i < chosen->command_count; i++) {
-            chosen->commands[i]->run(&run);
-        }
-    }
-    bench_close(&run);
+    run_commands(chosen, workloads);
     bool ok = report_close();
     if (json_file) {
         fclose(json_file);

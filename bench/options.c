@@ -36,8 +36,9 @@ void options_print_help(void) {
          "  --quick           tiny sizes, to check that everything runs\n"
          "  -h, --help        print this help\n"
          "\n"
-         "Exit status: 0, even if a target is missed; 1 after a wrong or leaked byte or a\n"
-         "failed call; 2 for a bad command line or input file.");
+         "Exit status: 0, even if a target is missed; 1 after a wrong or leaked byte, a failed\n"
+         "call, too large a footprint or doctor's failed check; 2 for a bad command line or\n"
+         "input file.");
 }
 
 static bool parse_count(const char *flag, const char *text, size_t *out) {

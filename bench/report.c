@@ -21,6 +21,7 @@ static struct {
     size_t records;
     size_t targets;
     size_t targets_met;
+    size_t problems;
     size_t errors;
     bool progress_shown;
 } report;
@@ -155,6 +156,9 @@ bool report_close(void) {
     if (report.targets) {
         print_text("Targets met: %zu of %zu.\n", report.targets_met, report.targets);
     }
+    if (report.problems) {
+        print_text("Problems found: %zu.\n", report.problems);
+    }
     print_text("Errors and wrong results: %zu.\n", report.errors);
     if (report.json) {
         fputs("\n]\n", report.json);
@@ -178,6 +182,21 @@ void report_note(const char *format, ...) {
     FORMAT_MESSAGE(message, format);
     print_text("  Note: %s\n", message);
     json_message("note", NULL, message);
+}
+
+void report_problem(const char *key, const char *remedy, const char *format, ...) {
+    char message[MESSAGE_CAPACITY];
+    FORMAT_MESSAGE(message, format);
+    report.problems++;
+    print_text("  Problem: %s\n", message);
+    print_text("  Remedy:  %s\n", remedy);
+    if (report.json) {
+        json_begin("problem");
+        json_string("key", key);
+        json_string("text", message);
+        json_string("remedy", remedy);
+        json_end();
+    }
 }
 
 bool report_error(const char *format, ...) {

@@ -38,6 +38,9 @@ void report_row(const char *label, const figure *cells);
 
 void report_note(const char *format, ...) PRINTF_LIKE(1);
 
+/* Something wrong with the machine, and what to do about it. Does not make the run fail. */
+void report_problem(const char *key, const char *remedy, const char *format, ...) PRINTF_LIKE(3);
+
 /* Also goes to stderr, and makes the run fail. Safe from any thread. Returns false. */
 bool report_error(const char *format, ...) PRINTF_LIKE(1);
 

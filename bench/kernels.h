@@ -1,0 +1,22 @@
+/* Two kernels that stand for a program's own work. A call that fails reports its own error. */
+#ifndef BENCH_KERNELS_H
+#define BENCH_KERNELS_H
+
+#include <pinalloc/pinalloc.h>
+
+typedef struct kernel_ops {
+    /* Close them even if this fails. */
+    bool (*open)(void);
+    void (*close)(void);
+
+    bool (*launch_empty)(pin_stream stream);
+
+    /* Returns once a kernel is running on one block. It ends by itself after `seconds`. */
+    bool (*start_spinning)(double seconds);
+    /* Ends it and waits, and says whether it had been running until then. */
+    bool (*stop_spinning)(bool *was_running);
+} kernel_ops;
+
+extern const kernel_ops cuda_kernels; /* only in a build with the CUDA Toolkit */
+
+#endif
