@@ -1,14 +1,15 @@
 # Compiled once, for both libraries and for the tests that link the fake runtime.
 add_library(pinalloc_objects OBJECT
-  base/error.c base/sized.c base/version.c
-  os/access.c os/barrier.c os/cgroup.c os/checkers.c os/clock.c os/machine.c os/module.c
-  os/numa.c os/pages.c os/textfile.c os/workers.c
-  backend/open.c backend/region.c backend/host/host.c
-  core/accounting.c core/address_map.c core/adopt.c core/block.c core/copy.c core/fences.c
-  core/fork.c core/free_index.c core/graph_holds.c core/group.c core/growth.c core/heap.c
-  core/miss.c core/options.c core/placement.c core/pool.c core/quantity.c core/recycle.c
-  core/registry.c core/reset.c core/segments.c core/shortage.c core/span.c core/thread_cache.c
-  core/transfer.c core/wait.c
+  base/error.c base/sized.c base/text.c base/version.c
+  os/access.c os/barrier.c os/cgroup.c os/checkers.c os/clock.c os/machine.c os/memory.c
+  os/module.c os/numa.c os/pages.c os/textfile.c os/trace.c os/workers.c
+  backend/host/host.c backend/open.c backend/region.c
+  core/accounting.c core/address_map.c core/adopt.c core/arena.c core/block.c core/census.c
+  core/copy.c core/fences.c core/fork.c core/free_index.c core/graph_holds.c core/group.c
+  core/grow.c core/growth.c core/heap.c core/leak_check.c core/miss.c core/options.c
+  core/placement.c core/pool.c core/quantity.c core/recycle.c core/registry.c core/reserve.c
+  core/reset.c core/segments.c core/shortage.c core/snapshot.c core/span.c core/tags.c
+  core/thread_cache.c core/transfer.c core/wait.c
   nested/batch.c nested/fill.c nested/gather.c nested/line_copy.c nested/pack.c nested/padded.c
   nested/plan.c nested/survey.c nested/tables.c nested/values.c nested/view.c nested/writer.c)
 target_include_directories(pinalloc_objects PUBLIC . ../include)
@@ -27,9 +28,16 @@ endif()
 
 if(PINALLOC_HAVE_CUDA)
   target_sources(pinalloc_objects PRIVATE
-    backend/cuda/driver.c backend/cuda/memory.c backend/cuda/open.c backend/cuda/scope.c
-    backend/cuda/stream.c)
+    backend/cuda/driver.c backend/cuda/memory.c backend/cuda/open.c backend/cuda/pieces.c
+    backend/cuda/scope.c backend/cuda/stream.c)
   target_include_directories(pinalloc_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  find_path(PINALLOC_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(PINALLOC_NVTX_INCLUDE_DIR)
+    target_include_directories(pinalloc_objects SYSTEM PRIVATE ${PINALLOC_NVTX_INCLUDE_DIR})
+    set_source_files_properties(os/trace.c PROPERTIES COMPILE_DEFINITIONS PIN_HAVE_NVTX)
+  else()
+    message(STATUS "libpinalloc: NVTX's headers were not found, so profilers will see no ranges")
+  endif()
 else()
   target_sources(pinalloc_objects PRIVATE backend/cuda/absent.c)
 endif()
@@ -42,7 +50,7 @@ foreach(library pinalloc pinalloc_static)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE Threads::Threads)
   if(PINALLOC_HAVE_CUDA)
-    target_link_libraries(${library} PRIVATE CUDA::cudart)
+    target_link_libraries(${library} PRIVATE CUDA::cudart ${CMAKE_DL_LIBS})
   endif()
 endforeach()
 

@@ -47,7 +47,8 @@ PIN_API pin_status pin_free(void *block);
 PIN_API pin_status pin_block_info(const void *inside_block, pin_block *out);
 
 /* Whether the whole range lies in one live block whose pages are really locked. An empty range
- * asks about `start` alone. Takes no lock. */
+ * asks about `start` alone. Takes no lock and does not ask CUDA: after a device reset, this and
+ * pin_block_info() are right again only once a copy or fence has touched the block. */
 PIN_API bool pin_is_pinned(const void *start, size_t bytes);
 
 #ifdef __cplusplus

@@ -15,6 +15,7 @@
 #include <pinalloc/block.h>
 #include <pinalloc/copy.h>
 #include <pinalloc/group.h>
+#include <pinalloc/inspect.h>
 #include <pinalloc/nested.h>
 #include <pinalloc/pool.h>
 #include <pinalloc/register.h>

@@ -4,6 +4,7 @@
 
 #include <pinalloc/status.h>
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -33,19 +34,24 @@ typedef struct pin_stats {
     int64_t numa_node;    /* where the pool tries to put its pages and workers; -1 for anywhere */
     uint64_t numa_bytes;  /* the part of pinned_bytes that was found on that node */
     int64_t numa_workers; /* 1 if the workers are bound to its cores, otherwise 0 */
+    uint64_t peak_used_bytes; /* the most that was live, pending or in a thread's cache */
+    uint64_t allocations;
+    uint64_t misses;   /* allocations that the thread's cache could not serve */
+    uint64_t waits;    /* of those, the ones that waited for pending blocks */
+    uint64_t failures; /* and the ones that failed */
 } pin_stats;
 
 #define PIN_STATS_INIT                                                                             \
-    { sizeof(pin_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(pin_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* A capacity that is enough for pin_pool_options(). */
 #define PIN_OPTIONS_CAPACITY 1024
 
 /* Makes a pool, which the caller ends with pin_pool_destroy(). `options` is text such as
  * "limit=8GiB,threads=4", or NULL; it overrides the environment variable PINALLOC_CONF.
- * May block while CUDA starts.
- * PIN_ERR_INVALID: an unknown or malformed option. PIN_ERR_UNSUPPORTED: backend=cuda with no GPU.
- * PIN_ERR_DEVICE: a GPU is present but fails. */
+ * May block while CUDA starts, and to pin `reserve`, which fails as pin_alloc() does.
+ * PIN_ERR_INVALID: an unknown or malformed option. PIN_ERR_UNSUPPORTED: backend=cuda with no GPU,
+ * or expandable=on with a driver that lacks it. PIN_ERR_DEVICE: a GPU is present but fails. */
 PIN_API pin_status pin_pool_create(const char *options, pin_pool **out);
 
 /* Changes the options named in the text: all of them or, on failure, none. Lowering the limit
@@ -64,6 +70,21 @@ PIN_API pin_status pin_pool_trim(pin_pool *pool, size_t keep_bytes);
 
 /* Fills `out` (PIN_STATS_INIT), after collecting the copies that have finished. Does not wait. */
 PIN_API pin_status pin_pool_stats(pin_pool *pool, pin_stats *out);
+
+/* Zeroes the counters, and lowers the peaks to what is held now. */
+PIN_API pin_status pin_pool_reset_stats(pin_pool *pool);
+
+/* Called on the allocating thread, with no lock held, before an allocation or a registration fails
+ * for want of memory; pin_last_error() has the full message. It may call the library, and returns
+ * true to have the request tried again, up to PIN_MAX_RETRIES times. */
+typedef bool (*pin_out_of_memory_callback)(pin_pool *pool, size_t bytes, void *argument);
+
+#define PIN_MAX_RETRIES 8
+
+/* Sets the pool's one callback, or with NULL removes it. A call that has begun may still be running
+ * on another thread. */
+PIN_API pin_status pin_pool_on_out_of_memory(pin_pool *pool, pin_out_of_memory_callback callback,
+                                             void *argument);
 
 /* Waits for pending blocks, then releases the pool's memory and threads. No other thread may be
  * allocating from it. Segments with lost blocks stay pinned.

@@ -77,6 +77,13 @@ typedef struct pin_backend_ops {
     /* Gives region->size bytes of the driver's own, where it cannot lock ours. unlock() frees. */
     pin_status (*allocate)(const pin_backend *backend, pin_region *region);
 
+    /* Expandable segments: a range of region->size bytes, and pieces that back parts of it. */
+    pin_status (*reserve_range)(const pin_backend *backend, pin_region *region);
+    void (*release_range)(const pin_region *region);
+    /* Fails as lock() does. Sets piece->locked. */
+    pin_status (*map_piece)(const pin_backend *backend, pin_region *piece, int node);
+    bool (*unmap_piece)(char *base, size_t bytes);
+
     pin_status (*enter)(const pin_backend *backend, pin_stream stream, pin_lane *lane);
     void (*leave)(pin_lane *lane);
     pin_status (*copy)(const pin_lane *lane, pin_direction direction, void *to, const void *from,
@@ -85,6 +92,10 @@ typedef struct pin_backend_ops {
     /* The rest is NULL if a copy has finished when copy() returns. */
     /* Of the pool's context as it is now; 0 between a reset and its next use. */
     pin_status (*context_id)(const pin_backend *backend, uint64_t *id);
+    pin_status (*free_device_memory)(const pin_backend *backend, size_t *bytes);
+    /* These two need a lane entered. */
+    pin_status (*current_device)(int *device);
+    pin_status (*share_piece)(char *base, size_t bytes, int device);
     pin_status (*event_create)(const pin_lane *lane, void **event);
     pin_status (*event_record)(const pin_lane *lane, void *event);
     /* Anything but PIN_OK means that the event will never be seen to finish. */
@@ -105,6 +116,9 @@ struct pin_backend {
 
 /* A backend holds nothing that needs closing. */
 pin_status pin_backend_open(pin_backend_kind kind, int device, pin_backend *backend);
+
+/* False in a child that was forked after CUDA had started. */
+bool pin_backend_is_usable_here(void);
 
 void pin_host_open(pin_backend *backend);
 

@@ -7,12 +7,17 @@
 /* The process that started CUDA through us, or is starting it. */
 static _Atomic pid_t cuda_process;
 
+bool pin_backend_is_usable_here(void) {
+    pid_t starter = cuda_process;
+    return starter == 0 || starter == getpid();
+}
+
 static pin_status open_cuda(int device, pin_backend *backend) {
-    pid_t starter = 0;
-    if (!atomic_compare_exchange_strong(&cuda_process, &starter, getpid()) && starter != getpid()) {
+    if (!pin_backend_is_usable_here()) {
         return PIN_FAIL(PIN_ERR_FORKED, "CUDA was started before this process was forked, and "
                                         "cannot be used in it: create a pool with backend=host");
     }
+    cuda_process = getpid();
     pin_status status = pin_cuda_open(device, backend);
     if (status == PIN_ERR_UNSUPPORTED) {
         cuda_process = 0;

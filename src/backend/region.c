@@ -2,15 +2,17 @@
 
 #include "base/error.h"
 #include "os/checkers.h"
+#include "os/memory.h"
 #include "os/numa.h"
 #include "os/pages.h"
 
 static pin_status map_and_lock(const pin_backend *backend, const pin_region_request *request,
-                               pin_region *region) {
+                               pin_region *region, bool *reached_driver) {
     PIN_TRY(pin_pages_map(region->size, request->alignment, request->shared, &region->base));
     pin_prefer_node(region->base, region->size, request->node);
     pin_status status = pin_pages_populate(region->base, region->size, request->crew);
     if (status == PIN_OK && !request->pageable) {
+        *reached_driver = true;
         status = backend->ops->lock(backend, region);
     }
     if (status != PIN_OK) {
@@ -20,10 +22,12 @@ static pin_status map_and_lock(const pin_backend *backend, const pin_region_requ
 }
 
 pin_status pin_region_acquire(const pin_backend *backend, const pin_region_request *request,
-                              pin_region *region) {
+                              pin_region *region, bool *reached_driver) {
     *region = (pin_region){.size = request->size, .is_fallback = request->pageable};
-    PIN_TRY(backend->can_lock || request->pageable ? map_and_lock(backend, request, region)
-                                                   : backend->ops->allocate(backend, region));
+    PIN_TRY(pin_check_memory(region->size));
+    *reached_driver = !backend->can_lock && !request->pageable;
+    PIN_TRY(*reached_driver ? backend->ops->allocate(backend, region)
+                            : map_and_lock(backend, request, region, reached_driver));
     region->bytes_on_node = pin_bytes_on_node(region->base, region->size, request->node);
     pin_checkers_close(region->base, region->size);
     return PIN_OK;

@@ -17,7 +17,7 @@ typedef struct pin_region_request {
 /* Fails as the backend's lock() does. A region from the driver's allocator is only page-aligned,
  * whatever was asked. */
 pin_status pin_region_acquire(const pin_backend *backend, const pin_region_request *request,
-                              pin_region *region);
+                              pin_region *region, bool *reached_driver);
 
 /* Waits for running kernels. */
 void pin_region_release(const pin_backend *backend, const pin_region *region);

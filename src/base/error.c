@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char message[2048];
+static _Thread_local char message[sizeof(pin_saved_error)];
 
 void pin_error_set(const char *format, ...) {
     char text[sizeof message];
@@ -14,6 +14,10 @@ void pin_error_set(const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     memcpy(message, text, strlen(text) + 1);
+}
+
+void pin_error_save(pin_saved_error *saved) {
+    memcpy(saved->text, message, strlen(message) + 1);
 }
 
 const char *pin_last_error(void) {

@@ -28,6 +28,13 @@ PIN_PRINTF(1) void pin_error_set(const char *format, ...);
         }                                                                                          \
     } while (0)
 
+typedef struct pin_saved_error {
+    char text[2048];
+} pin_saved_error;
+
+/* To keep the message across calls that may set another. */
+void pin_error_save(pin_saved_error *saved);
+
 typedef struct pin_short_text {
     char text[96];
 } pin_short_text;

@@ -8,8 +8,10 @@
 #include "core/recycle.h"
 #include "core/registry.h"
 #include "core/segments.h"
+#include "core/tags.h"
 #include "os/access.h"
 #include "os/pages.h"
+#include "os/trace.h"
 
 #include <pinalloc/register.h>
 
@@ -61,7 +63,9 @@ static void drop_claim(pin_pool *pool, pin_segment *segment) {
 static pin_status pin_within_limit(pin_pool *pool, pin_region *region) {
     size_t pages = pin_region_footprint(region);
     PIN_TRY(pin_pool_reserve_budget(pool, pages));
+    pin_trace_begin("pin", region->size);
     pin_status status = pin_region_adopt(&pool->backend, region, pool->has_fallback);
+    pin_trace_end();
     pthread_mutex_lock(&pool->lock);
     pool->growing_bytes -= pages;
     if (status == PIN_OK) {
@@ -93,6 +97,13 @@ static bool unpin(pin_pool *pool, pin_region *region) {
     return released;
 }
 
+/* A census lists the range while it has a span. */
+static void set_span(pin_pool *pool, pin_segment *segment, pin_span *span) {
+    pthread_mutex_lock(&pool->lock);
+    segment->first = span;
+    pthread_mutex_unlock(&pool->lock);
+}
+
 static pin_status enter_in_map(pin_pool *pool, pin_segment *segment) {
     pin_span *spares = NULL;
     if (!pin_spans_take(&spares)) {
@@ -101,11 +112,16 @@ static pin_status enter_in_map(pin_pool *pool, pin_segment *segment) {
     pin_span *span = spares;
     spares = span->next;
     span->base = segment->region.base;
-    span->size = span->requested = segment->region.size;
+    span->size = segment->region.size;
+    span->requested = span->size;
     span->pool = pool;
     span->segment = segment;
+    span->kind = PIN_SPAN_BLOCK;
+    span->before = span->after = NULL;
+    span->label = pin_thread_tag;
     bool entered = pin_map_insert(span);
     if (entered) {
+        set_span(pool, segment, span);
         atomic_store(&span->state, PIN_OWNER_ADOPTED);
     } else {
         pin_span_push(&spares, span);
@@ -198,6 +214,7 @@ pin_status pin_unregister(const void *start) {
     }
     pin_pool *pool = span->pool;
     pin_segment *segment = span->segment;
+    set_span(pool, segment, NULL);
     pin_map_remove(span);
     if (!pool->inherited) {
         span->next = NULL;

@@ -6,6 +6,8 @@
 #include "core/miss.h"
 #include "core/recycle.h"
 #include "core/registry.h"
+#include "core/reset.h"
+#include "core/tags.h"
 #include "os/checkers.h"
 #include "os/pages.h"
 
@@ -23,7 +25,16 @@ static PIN_ALWAYS_INLINE void count_live(pin_pool *pool, pin_cache *cache, int64
 
 static PIN_ALWAYS_INLINE void hand_out(pin_span *block, pin_cache *cache, size_t bytes,
                                        size_t owner) {
-    block->requested = bytes;
+    atomic_store_explicit(&block->requested, bytes, memory_order_relaxed);
+    if (PIN_LIKELY(cache != NULL)) {
+        _Atomic uint64_t *count = &cache->live.allocations;
+        atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
+                              memory_order_relaxed);
+        atomic_store_explicit(&block->label, cache->tag, memory_order_relaxed);
+    } else {
+        block->pool->live.allocations++;
+        block->label = pin_thread_tag;
+    }
     count_live(block->pool, cache, (int64_t)block->size, (int64_t)bytes);
     atomic_store_explicit(&block->state, owner, memory_order_release);
 }
@@ -41,9 +52,9 @@ static PIN_ALWAYS_INLINE pin_span *take_cached(pin_cache *cache, size_t padded, 
 }
 
 /* Under a checker, one byte more puts a guard behind even a block that fills its size exactly. A
- * pool with a small limit goes without, so that blocks which add up to it still fit. */
+ * small limit or a reserve goes without, so that blocks which add up to it still fit. */
 static size_t with_guard(const pin_pool *pool, size_t bytes) {
-    return bytes + (pin_checked() && pool->limit >= PIN_GIB);
+    return bytes + (pin_checked() && pool->limit >= PIN_GIB && !pool->has_reserve);
 }
 
 pin_status pin_block_allocate(pin_pool *pool, size_t bytes, size_t alignment, size_t owner,
@@ -56,7 +67,8 @@ pin_status pin_block_allocate(pin_pool *pool, size_t bytes, size_t alignment, si
     PIN_TRY(pin_pool_resolve(&pool));
     PIN_TRY(pin_check_not_inherited(pool));
     pin_cache *cache = pin_cache_find(pool);
-    if (cache == NULL) {
+    /* The driver's own memory has to be checked at each allocation, so it is never warm. */
+    if (cache == NULL && pool->backend.can_lock) {
         cache = pin_cache_create(pool);
     }
     size_t padded = with_guard(pool, bytes);
@@ -67,6 +79,11 @@ pin_status pin_block_allocate(pin_pool *pool, size_t bytes, size_t alignment, si
                                                                                : PIN_MIN_ALIGNMENT);
         PIN_TRY(pin_pool_miss(pool, cache, request, bytes, block));
         (*block)->size_class = (uint32_t)pin_min(pin_class_of(padded), PIN_CLASS_COUNT);
+        pin_status status = pin_check_survived_reset(*block);
+        if (status != PIN_OK) {
+            pin_cache_put_slow(NULL, *block);
+            return status;
+        }
     }
     if (pin_checked()) {
         pin_checkers_allocated((*block)->base, bytes);

@@ -65,6 +65,10 @@ static void become_child(void) {
         pin_pool *pool = pool_at(link);
         if (!pool->inherited && !pool->options.inherit) {
             reserve_segments(&pool->heap.segments);
+            if (pool->arena != NULL) {
+                /* Some of its range came along and some did not. */
+                pin_pages_blank(pool->arena->region.base, pool->arena->region.size);
+            }
         }
         pool->inherited = true;
     }

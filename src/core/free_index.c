@@ -60,7 +60,8 @@ static bool fits(const pin_span *range, const pin_fit *fit) {
     uintptr_t base = (uintptr_t)range->base;
     const pin_region *region = &range->segment->region;
     return pin_round_up(base, fit->alignment) + fit->size <= base + range->size &&
-           region->size <= (region->is_fallback ? fit->largest_fallback : fit->largest_segment);
+           (region->size <= (region->is_fallback ? fit->largest_fallback : fit->largest_segment) ||
+            pin_serves_any_size(range->segment));
 }
 
 pin_span *pin_index_find(const pin_free_index *index, const pin_fit *fit) {

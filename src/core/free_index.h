@@ -23,6 +23,10 @@ typedef struct pin_fit {
     bool exhaustive;         /* otherwise only the first few of each bin are tried */
 } pin_fit;
 
+static inline bool pin_serves_any_size(const pin_segment *segment) {
+    return segment->is_reserve || segment->granules != NULL;
+}
+
 void pin_index_insert(pin_free_index *index, pin_span *range);
 void pin_index_remove(pin_free_index *index, pin_span *range);
 

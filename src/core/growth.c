@@ -9,7 +9,7 @@ pin_growth pin_growth_plan(const pin_heap *heap, size_t bytes, uint64_t limit) {
     pin_growth growth = {.least = pin_round_up(bytes, pin_page_size())};
     size_t nearest_miss = 0;
     PIN_FOR_EACH(link, &heap->idle) {
-        size_t size = PIN_OWNER_OF(link, pin_segment, idle_link)->region.size;
+        size_t size = PIN_OWNER_OF(link, pin_span, idle_link)->segment->region.size;
         if (size < bytes / 2) {
             growth.far_outgrown_bytes += size;
         } else if (size < bytes) {

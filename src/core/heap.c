@@ -3,32 +3,45 @@
 #include "base/error.h"
 #include "core/address_map.h"
 
-static bool is_shared(const pin_segment *segment) {
-    return segment->region.size <= PIN_SHARED_SEGMENT;
+static bool is_small(const pin_segment *segment) {
+    return !pin_serves_any_size(segment) && segment->region.size <= PIN_SHARED_SEGMENT;
 }
 
 static pin_free_index *index_of(pin_heap *heap, const pin_span *range) {
-    return is_shared(range->segment) ? &heap->shared : &heap->large;
+    return is_small(range->segment) || pin_serves_any_size(range->segment) ? &heap->shared
+                                                                           : &heap->large;
 }
 
-static void list_free(pin_heap *heap, pin_span *range) {
-    range->is_free = true;
+static size_t *idle_count_of(pin_heap *heap, const pin_span *range) {
+    return range->segment->is_reserve ? &heap->idle_reserve_bytes : &heap->idle_bytes;
+}
+
+/* Makes a span free, or a hole. */
+static void list(pin_heap *heap, pin_span *range, pin_span_kind kind) {
+    range->kind = kind;
+    if (kind == PIN_SPAN_HOLE) {
+        pin_list_append(&heap->holes, &range->idle_link);
+        return;
+    }
     pin_index_insert(index_of(heap, range), range);
     heap->free_bytes += range->size;
-    if (range->size == range->segment->region.size) {
-        pin_list_append(&heap->idle, &range->segment->idle_link);
-        heap->idle_bytes += range->size;
+    size_t idle = pin_span_releasable(range).size;
+    if (idle > 0) {
+        pin_list_append(range->segment->is_reserve ? &heap->idle_reserve : &heap->idle,
+                        &range->idle_link);
+        *idle_count_of(heap, range) += idle;
     }
 }
 
-static void unlist_free(pin_heap *heap, pin_span *range) {
-    range->is_free = false;
-    pin_index_remove(index_of(heap, range), range);
-    heap->free_bytes -= range->size;
-    if (range->size == range->segment->region.size) {
-        pin_list_remove(&range->segment->idle_link);
-        heap->idle_bytes -= range->size;
+static void unlist(pin_heap *heap, pin_span *range) {
+    if (range->kind == PIN_SPAN_FREE) {
+        pin_index_remove(index_of(heap, range), range);
+        heap->free_bytes -= range->size;
+        *idle_count_of(heap, range) -= pin_span_releasable(range).size;
     }
+    pin_list_remove(&range->idle_link);
+    pin_list_init(&range->idle_link);
+    range->kind = PIN_SPAN_DETACHED;
 }
 
 /* Two are enough for any one step, so that none can fail halfway. */
@@ -49,7 +62,7 @@ static pin_span *new_span(pin_heap *heap, pin_segment *segment, char *base, size
     span->segment = segment;
     span->before = NULL;
     span->after = NULL;
-    span->is_free = false;
+    span->kind = PIN_SPAN_DETACHED;
     return span;
 }
 
@@ -76,17 +89,33 @@ static void absorb_next(pin_heap *heap, pin_span *span) {
     pin_span_push(&heap->spares, next);
 }
 
-static void merge_and_list(pin_heap *heap, pin_span *span) {
-    if (span->after != NULL && span->after->is_free) {
-        unlist_free(heap, span->after);
+void pin_heap_attach(pin_heap *heap, pin_span *span, pin_span_kind kind) {
+    if (span->after != NULL && span->after->kind == kind) {
+        unlist(heap, span->after);
         absorb_next(heap, span);
     }
-    if (span->before != NULL && span->before->is_free) {
+    if (span->before != NULL && span->before->kind == kind) {
         span = span->before;
-        unlist_free(heap, span);
+        unlist(heap, span);
         absorb_next(heap, span);
     }
-    list_free(heap, span);
+    list(heap, span, kind);
+}
+
+pin_status pin_heap_detach(pin_heap *heap, pin_span *span, const char *base, size_t size,
+                           pin_span **part) {
+    PIN_TRY(stock_spares(heap));
+    pin_span_kind kind = span->kind;
+    unlist(heap, span);
+    if (base > span->base) {
+        span = split(heap, span, (size_t)(base - span->base));
+        list(heap, span->before, kind);
+    }
+    if (span->size > size) {
+        list(heap, split(heap, span, size), kind);
+    }
+    *part = span;
+    return PIN_OK;
 }
 
 static pin_span *find(const pin_heap *heap, pin_request request, pin_search search) {
@@ -114,43 +143,42 @@ pin_status pin_heap_take(pin_heap *heap, pin_request request, pin_search search,
     if (span == NULL) {
         return PIN_OK;
     }
-    PIN_TRY(stock_spares(heap));
-    unlist_free(heap, span);
-    size_t lead = pin_round_up((uintptr_t)span->base, request.alignment) - (uintptr_t)span->base;
-    if (lead > 0) {
-        span = split(heap, span, lead);
-        list_free(heap, span->before);
-    }
-    if (span->size > request.size) {
-        list_free(heap, split(heap, span, request.size));
-    }
+    const char *base = (const char *)pin_round_up((uintptr_t)span->base, request.alignment);
+    PIN_TRY(pin_heap_detach(heap, span, base, request.size, &span));
     if (!pin_map_insert(span)) {
-        merge_and_list(heap, span);
+        pin_heap_attach(heap, span, PIN_SPAN_FREE);
         return PIN_FAIL_MALLOC("the address map");
     }
+    span->kind = PIN_SPAN_BLOCK;
     *block = span;
     return PIN_OK;
 }
 
 void pin_heap_give(pin_heap *heap, pin_span *block) {
     pin_map_remove(block);
-    merge_and_list(heap, block);
+    pin_heap_attach(heap, block, PIN_SPAN_FREE);
 }
 
 pin_status pin_heap_add(pin_heap *heap, pin_segment *segment) {
     PIN_TRY(stock_spares(heap));
     segment->first = new_span(heap, segment, segment->region.base, segment->region.size);
     pin_list_append(&heap->segments, &segment->link);
-    heap->shared_bytes += is_shared(segment) ? segment->region.size : 0;
-    list_free(heap, segment->first);
+    heap->shared_bytes += is_small(segment) ? segment->region.size : 0;
+    list(heap, segment->first, segment->granules != NULL ? PIN_SPAN_HOLE : PIN_SPAN_FREE);
     return PIN_OK;
 }
 
 void pin_heap_remove(pin_heap *heap, pin_segment *segment) {
-    unlist_free(heap, segment->first);
-    pin_span_push(&heap->spares, segment->first);
+    for (pin_span *span = segment->first; span != NULL; span = span->after) {
+        if (span->kind == PIN_SPAN_BLOCK) {
+            atomic_store(&span->state, 0);
+            pin_map_remove(span);
+        }
+        unlist(heap, span);
+        pin_span_push(&heap->spares, span);
+    }
     pin_list_remove(&segment->link);
-    heap->shared_bytes -= is_shared(segment) ? segment->region.size : 0;
+    heap->shared_bytes -= is_small(segment) ? segment->region.size : 0;
 }
 
 size_t pin_heap_largest_free(const pin_heap *heap) {
@@ -161,6 +189,8 @@ void pin_heap_init(pin_heap *heap, pin_pool *pool) {
     heap->pool = pool;
     pin_list_init(&heap->segments);
     pin_list_init(&heap->idle);
+    pin_list_init(&heap->idle_reserve);
+    pin_list_init(&heap->holes);
 }
 
 void pin_heap_destroy(pin_heap *heap) {

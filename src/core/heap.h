@@ -4,6 +4,7 @@
 #define PIN_CORE_HEAP_H
 
 #include "core/free_index.h"
+#include "core/granules.h"
 
 /* Segments up to this size serve any request. A larger one serves only requests above an eighth of
  * its size, so that a small block cannot keep it from being released or reused whole. */
@@ -26,8 +27,12 @@ typedef enum pin_search {
 typedef struct pin_heap {
     pin_pool *pool;
     pin_link segments;
-    pin_link idle; /* the wholly free segments, longest idle first */
+    /* The free spans with something that could be released, longest idle first. */
+    pin_link idle;
+    pin_link idle_reserve;
     size_t idle_bytes;
+    size_t idle_reserve_bytes;
+    pin_link holes;
     size_t free_bytes;
     size_t shared_bytes; /* in shared segments, free or not */
     pin_span *spares;
@@ -49,7 +54,12 @@ void pin_heap_give(pin_heap *heap, pin_span *block);
 
 pin_status pin_heap_add(pin_heap *heap, pin_segment *segment);
 
-/* Takes an idle segment out. */
+/* Cuts a part out of a free span or a hole, and puts it back as either. */
+pin_status pin_heap_detach(pin_heap *heap, pin_span *span, const char *base, size_t size,
+                           pin_span **part);
+void pin_heap_attach(pin_heap *heap, pin_span *span, pin_span_kind kind);
+
+/* Forgets a segment, and any lost block in it. */
 void pin_heap_remove(pin_heap *heap, pin_segment *segment);
 
 size_t pin_heap_largest_free(const pin_heap *heap);

@@ -47,7 +47,8 @@ static const word release_words[] = {{"auto", 0}, {"manual", 1}, {NULL, 0}};
 static const word switch_words[] = {{"on", 1}, {"off", 0}, {"true", 1}, {"false", 0}, {"yes", 1},
                                     {"no", 0}, {"1", 1},   {"0", 0},    {NULL, 0}};
 static const word numa_words[] = {
-    {"auto", PIN_AUTO}, {"off", PIN_NUMA_OFF}, {"false", PIN_NUMA_OFF}, {NULL, 0}};
+    {"auto", PIN_AUTO}, {"off", PIN_OFF}, {"false", PIN_OFF}, {NULL, 0}};
+static const word off_words[] = {{"off", PIN_OFF}, {"false", PIN_OFF}, {NULL, 0}};
 
 #define AT(member) offsetof(pin_options, member)
 static const option table[] = {
@@ -65,6 +66,10 @@ static const option table[] = {
     {"fallback", AT(fallback), switch_words, .fixed = true, .expected = "expected on or off"},
     {"numa", AT(numa), numa_words, COUNT, .fixed = true, .most = PIN_MOST_NODES - 1,
      .expected = "expected auto, off or a node's number"},
+    {"gc", AT(gc), off_words, SHARE,
+     .expected = "expected off, or a share of the limit such as 0.8"},
+    {"reserve", AT(reserve), no_words, SIZE, .fixed = true},
+    {"expandable", AT(expandable), switch_words, .fixed = true, .expected = "expected on or off"},
 };
 
 static int64_t *value_in(const pin_options *options, const option *known) {
@@ -230,6 +235,9 @@ static pin_status apply_pair(slice pair, const char *source, bool running, pin_o
     if (known->offset == AT(fraction)) {
         options->limit = PIN_AUTO;
     }
+    if (known->offset == AT(fraction) || known->offset == AT(limit)) {
+        options->limit_source = running ? "pin_pool_configure()" : source;
+    }
     return PIN_OK;
 }
 
@@ -254,9 +262,17 @@ pin_status pin_options_for_new_pool(const char *text, pin_options *options) {
         .wait = 10 * PIN_SECOND,
         .threads = PIN_AUTO,
         .numa = PIN_AUTO,
+        .gc = PIN_OFF,
+        .limit_source = "the defaults",
     };
     PIN_TRY(apply(getenv("PINALLOC_CONF"), "PINALLOC_CONF", false, options));
-    return apply(text, "options", false, options);
+    PIN_TRY(apply(text, "options", false, options));
+    if (options->expandable && options->inherit) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "options: expandable=on cannot go with inherit=on, because "
+                        "a forked child cannot share the driver's pieces");
+    }
+    return PIN_OK;
 }
 
 pin_status pin_options_change(const char *text, pin_options *options) {

@@ -6,9 +6,9 @@
 
 /* Stands for a value that the pool chooses itself. */
 #define PIN_AUTO (-1)
-#define PIN_NUMA_OFF (-2)
+#define PIN_OFF (-2)
 
-/* Every member is an int64_t or a uint64_t, so that one table can drive them all. */
+/* Every option is an int64_t or a uint64_t, so that one table can drive them all. */
 typedef struct pin_options {
     int64_t backend; /* a pin_backend_kind, or PIN_AUTO */
     int64_t device;
@@ -19,7 +19,11 @@ typedef struct pin_options {
     int64_t threads;
     int64_t inherit;
     int64_t fallback;
-    int64_t numa; /* a node, PIN_AUTO or PIN_NUMA_OFF */
+    int64_t numa; /* a node, PIN_AUTO or PIN_OFF */
+    int64_t gc;   /* billionths of the limit, or PIN_OFF */
+    int64_t reserve;
+    int64_t expandable;
+    const char *limit_source; /* where `limit` or `fraction` was last set */
 } pin_options;
 
 /* The defaults, then PINALLOC_CONF, then `text`. */

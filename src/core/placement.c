@@ -8,7 +8,7 @@ pin_status pin_place(const char *root, int64_t option, int gpu_node, pin_placeme
     placement->node = PIN_NO_NODE;
     placement->cpus_on_node = false;
     /* Whoever ran us under numactl has already decided. */
-    if (option == PIN_NUMA_OFF || (option == PIN_AUTO && pin_has_memory_policy())) {
+    if (option == PIN_OFF || (option == PIN_AUTO && pin_has_memory_policy())) {
         return PIN_OK;
     }
     int node = option == PIN_AUTO ? gpu_node : (int)option;

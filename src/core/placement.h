@@ -14,7 +14,7 @@ typedef struct pin_placement {
     bool cpus_on_node;
 } pin_placement;
 
-/* `option` is a node, PIN_AUTO or PIN_NUMA_OFF. `root` is as in os/numa.h. On entry, `cpus` holds
+/* `option` is a node, PIN_AUTO or PIN_OFF. `root` is as in os/numa.h. On entry, `cpus` holds
  * the cores that the process may use. */
 pin_status pin_place(const char *root, int64_t option, int gpu_node, pin_placement *placement);
 

@@ -1,17 +1,21 @@
 /* The public calls on a pool as a whole. */
 #include "base/sized.h"
 #include "core/accounting.h"
+#include "core/arena.h"
 #include "core/fork.h"
 #include "core/locks.h"
 #include "core/quantity.h"
 #include "core/recycle.h"
 #include "core/registry.h"
+#include "core/reserve.h"
 #include "core/segments.h"
 #include "os/barrier.h"
 #include "os/checkers.h"
 #include "os/clock.h"
 #include "os/machine.h"
+#include "os/memory.h"
 #include "os/module.h"
+#include "os/trace.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +31,19 @@ static void set_options_locked(pin_pool *pool, pin_options options) {
     pool->limit = options.limit != PIN_AUTO
                       ? (uint64_t)options.limit
                       : pin_share_of(pool->usable_memory, (uint64_t)options.fraction);
+}
+
+/* No other thread can reach the pool. */
+static void dismantle(pin_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    pin_segments_release_all_locked(pool);
+    pthread_mutex_unlock(&pool->lock);
+    pin_heap_destroy(&pool->heap);
+    pin_fences_destroy(&pool->fences);
+    pin_workers_destroy(pool->workers);
+    pthread_mutex_destroy(&pool->graph_holds.lock);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
 }
 
 pin_status pin_pool_create(const char *options, pin_pool **out) {
@@ -47,6 +64,7 @@ pin_status pin_pool_create(const char *options, pin_pool **out) {
     pin_process_cpus(&placement.cpus);
     PIN_TRY(pin_place("", parsed.numa, backend.node, &placement));
     pin_checkers_look();
+    pin_trace_look();
     pin_keep_module_loaded();
 
     pin_pool *pool = calloc(1, sizeof *pool);
@@ -58,6 +76,7 @@ pin_status pin_pool_create(const char *options, pin_pool **out) {
     pool->usable_memory = pin_usable_memory();
     pool->usable_cores = pin_min(pin_usable_cores(), (size_t)CPU_COUNT(&placement.cpus));
     pool->placement = placement;
+    pool->has_reserve = parsed.reserve > 0;
     pool->has_fallback = parsed.fallback != 0;
     pool->has_barrier = pin_barrier_enable();
     set_options_locked(pool, parsed);
@@ -68,6 +87,16 @@ pin_status pin_pool_create(const char *options, pin_pool **out) {
     pin_list_init(&pool->caches);
     pin_fences_init(&pool->fences, backend.ops);
 
+    pin_status status = parsed.expandable ? pin_arena_create(pool) : PIN_OK;
+    if (status == PIN_OK && pool->has_reserve) {
+        status = pin_reserve_fill(pool, (size_t)parsed.reserve);
+    }
+    if (status != PIN_OK) {
+        pin_saved_error cause;
+        pin_error_save(&cause);
+        dismantle(pool);
+        return PIN_FAIL(status, "%s", cause.text);
+    }
     pthread_mutex_lock(&pin_registry_lock);
     pin_list_append(&pin_pools, &pool->registry_link);
     pthread_mutex_unlock(&pin_registry_lock);
@@ -84,10 +113,7 @@ pin_status pin_pool_configure(pin_pool *pool, const char *options) {
     pin_status status = pin_options_change(options, &changed);
     if (status == PIN_OK) {
         set_options_locked(pool, changed);
-        if (pool->pinned_bytes > pool->limit) {
-            pin_caches_drain_locked(pool);
-            pin_segments_release_locked(pool, pool->pinned_bytes - pool->limit, 0, SIZE_MAX);
-        }
+        pin_segments_release_excess_locked(pool);
     }
     pthread_mutex_unlock(&pool->lock);
     return status;
@@ -118,7 +144,7 @@ pin_status pin_pool_trim(pin_pool *pool, size_t keep_bytes) {
     pin_pool_collect(pool, PIN_POLL_EXACT);
     pthread_mutex_lock(&pool->lock);
     pin_caches_drain_locked(pool);
-    pin_segments_release_locked(pool, pin_excess(pool->heap.free_bytes, keep_bytes), 0, SIZE_MAX);
+    pin_segments_trim_locked(pool, pin_excess(pool->heap.free_bytes, keep_bytes));
     pthread_mutex_unlock(&pool->lock);
     return PIN_OK;
 }
@@ -134,6 +160,23 @@ pin_status pin_pool_stats(pin_pool *pool, pin_stats *out) {
     }
     pin_stats stats = pin_pool_count(pool);
     pin_sized_write(out, &stats, sizeof stats);
+    return PIN_OK;
+}
+
+pin_status pin_pool_reset_stats(pin_pool *pool) {
+    PIN_TRY(pin_pool_resolve(&pool));
+    pin_pool_reset_counts(pool);
+    return PIN_OK;
+}
+
+pin_status pin_pool_on_out_of_memory(pin_pool *pool, pin_out_of_memory_callback callback,
+                                     void *argument) {
+    PIN_TRY(pin_pool_resolve(&pool));
+    PIN_TRY(pin_check_not_inherited(pool));
+    pthread_mutex_lock(&pool->lock);
+    pool->callback = callback;
+    pool->callback_argument = argument;
+    pthread_mutex_unlock(&pool->lock);
     return PIN_OK;
 }
 
@@ -185,15 +228,8 @@ pin_status pin_pool_destroy(pin_pool *pool) {
     pin_list_remove(&pool->registry_link);
     pthread_mutex_lock(&pool->lock);
     pin_caches_orphan_locked(pool);
-    pthread_mutex_unlock(&pin_registry_lock);
-    pin_segments_release_all_locked(pool);
     pthread_mutex_unlock(&pool->lock);
-
-    pin_heap_destroy(&pool->heap);
-    pin_fences_destroy(&pool->fences);
-    pin_workers_destroy(pool->workers);
-    pthread_mutex_destroy(&pool->graph_holds.lock);
-    pthread_mutex_destroy(&pool->lock);
-    free(pool);
+    pthread_mutex_unlock(&pin_registry_lock);
+    dismantle(pool);
     return PIN_OK;
 }

@@ -19,6 +19,8 @@ struct pin_pool {
     uint64_t usable_memory; /* what `fraction` is a share of */
     size_t usable_cores;
     pin_placement placement;
+    pin_segment *arena; /* the expandable segment, or NULL */
+    bool has_reserve;
     bool has_fallback;
     bool inherited;   /* set in a forked child, while it has one thread */
     bool has_barrier; /* pin_barrier_all_threads() works */
@@ -34,10 +36,17 @@ struct pin_pool {
     size_t growing_bytes;   /* promised to pins in progress */
     size_t releasing_bytes; /* the part of pinned_bytes that is being unpinned */
     bool growing_shared;    /* one of those pins will have room for other threads' small blocks */
+    bool over_limit;        /* because it was lowered */
+    size_t forced_releases; /* by the limit, since the last trim */
+    size_t arena_bytes;
     size_t adopted_bytes;
     size_t pageable_bytes;
     size_t bytes_on_node;
     size_t peak_pinned_bytes;
+    size_t peak_used_bytes;
+    uint64_t allocations_at_reset;
+    pin_out_of_memory_callback callback;
+    void *callback_argument;
     uint64_t pin_calls;
     uint64_t unpin_calls;
     pin_heap heap;
@@ -50,6 +59,10 @@ struct pin_pool {
      */
     _Atomic int64_t pending_bytes;
     _Atomic int64_t lost_bytes; /* the part of pending_bytes that will never return */
+    _Atomic uint64_t patience;  /* with a large backlog; see miss.c */
+    _Atomic uint64_t misses;
+    _Atomic uint64_t waits;
+    _Atomic uint64_t failures;
     pin_fences fences;
     pin_graph_holds graph_holds;
 };

@@ -37,6 +37,12 @@ void pin_pool_collect(pin_pool *pool, pin_poll depth) {
     pin_pool_recycle(pool, unused);
 }
 
+void pin_pool_collect_graphs(pin_pool *pool) {
+    pin_span *unused = NULL;
+    pin_graph_holds_collect(&pool->graph_holds, &unused);
+    pin_pool_recycle(pool, unused);
+}
+
 void pin_pool_unhold(pin_span *span) {
     pin_pool *pool = span->pool;
     pin_span *unused = NULL;

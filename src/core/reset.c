@@ -2,6 +2,21 @@
 
 #include "backend/region.h"
 
+pin_status pin_check_survived_reset(const pin_span *block) {
+    const pin_backend *backend = &block->pool->backend;
+    const pin_region *region = &block->segment->region;
+    uint64_t current = region->context_id;
+    if (region->from_driver) {
+        PIN_TRY(backend->ops->context_id(backend, &current));
+    }
+    return current == region->context_id
+               ? PIN_OK
+               : PIN_FAIL(PIN_ERR_DEVICE,
+                          "a device reset freed the pool's memory at %p: trim the "
+                          "pool, or make a new one",
+                          (void *)block->base);
+}
+
 pin_status pin_repin_after_reset(const pin_span *block, const pin_lane *lane) {
     pin_pool *pool = block->pool;
     const pin_backend *backend = &pool->backend;
@@ -15,10 +30,7 @@ pin_status pin_repin_after_reset(const pin_span *block, const pin_lane *lane) {
     if (pinned_in == current) {
         return PIN_OK;
     }
-    if (region->from_driver) {
-        return PIN_FAIL(PIN_ERR_DEVICE, "a device reset freed the memory of the block at %p",
-                        (void *)block->base);
-    }
+    PIN_TRY(pin_check_survived_reset(block));
     /* Racers go on meanwhile: a copy from memory that is not pinned is slow, but right. */
     if (!atomic_compare_exchange_strong(&region->context_id, &pinned_in, current)) {
         return PIN_OK;

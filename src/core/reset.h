@@ -8,4 +8,7 @@
 /* The caller holds `block`, and has entered `lane`. */
 pin_status pin_repin_after_reset(const pin_span *block, const pin_lane *lane);
 
+/* Memory from the driver's allocator does not outlive a reset. Fails if the block's did not. */
+pin_status pin_check_survived_reset(const pin_span *block);
+
 #endif

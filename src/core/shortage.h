@@ -9,7 +9,8 @@ typedef enum pin_shortage {
     PIN_SHORT_OF_BUDGET,
     PIN_SHORT_OF_TIME,        /* at the limit, and pending blocks did not return */
     PIN_SHORT_OF_LOST_BLOCKS, /* at the limit, and pending blocks never will */
-    PIN_SHORT_OF_PINS         /* the system or the driver refused, as pin_last_error() says */
+    PIN_SHORT_OF_MEMORY,      /* the machine or the cgroup refused, as pin_last_error() says */
+    PIN_SHORT_OF_PINS         /* the driver did */
 } pin_shortage;
 
 /* Sets the message and returns `status`. */

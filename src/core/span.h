@@ -29,32 +29,49 @@ enum {
 
 typedef struct pin_span pin_span;
 
-/* One pinned region, tiled by spans. Under the pool's lock. */
+/* One region, tiled by spans. Under the pool's lock. */
 typedef struct pin_segment {
     pin_region region;
     pin_span *first;
-    pin_link link;      /* in the heap's segments, or in the pool's adopted ranges */
-    pin_link idle_link; /* while wholly free */
+    pin_link link; /* in the heap's segments, or in the pool's adopted ranges */
+    bool is_reserve;
+    struct pin_granule *granules; /* if it is expandable */
 } pin_segment;
 
+typedef enum pin_span_kind {
+    PIN_SPAN_BLOCK,
+    PIN_SPAN_FREE,
+    PIN_SPAN_HOLE,    /* in an expandable segment, with no memory behind it */
+    PIN_SPAN_DETACHED /* on its way between the last two */
+} pin_span_kind;
+
+#define PIN_TAG_BITS 16
+
+/* The first cache line is all that the warm path touches. */
 struct pin_span {
-    /* Constant while the block has an owner or a hold. */
     _Alignas(PIN_CACHE_LINE) atomic_size_t state;
+    /* The block's tag, and above it the first leak check that saw it. */
+    _Atomic uint64_t label;
+    pin_span *next; /* in a bin, or in a private list of whoever holds the span */
+
+    /* Constant while the block has an owner or a hold. */
     char *base;
     size_t size;
-    size_t requested;
+    atomic_size_t requested; /* a census reads it at any time */
     pin_pool *pool;
-    pin_segment *segment;
     uint32_t size_class;
-    bool is_free;   /* under the pool's lock */
-    pin_span *next; /* in a bin, or in a private list of whoever holds the span */
+    pin_span_kind kind; /* under the pool's lock */
+    pin_segment *segment;
 
     /* Under the pool's lock. */
     pin_span *previous; /* in a bin */
     pin_span *before;   /* neighbours in the segment */
     pin_span *after;
 
-    pin_link fences;      /* oldest first; under the fences' lock */
+    union {
+        pin_link fences;    /* of a block, oldest first; under the fences' lock */
+        pin_link idle_link; /* among the heap's idle spans or holes; otherwise an empty list */
+    };
     pin_link graph_holds; /* under the graph holds' lock */
 };
 

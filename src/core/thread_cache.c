@@ -2,6 +2,7 @@
 
 #include "core/locks.h"
 #include "core/pool_state.h"
+#include "core/tags.h"
 #include "os/barrier.h"
 #include "os/clock.h"
 
@@ -28,6 +29,10 @@ void pin_cache_empty_locked(pin_cache *cache, pin_heap *heap) {
         }
     }
     atomic_store_explicit(&cache->weight, 0, memory_order_relaxed);
+}
+
+static unsigned char standing_claim(const pin_pool *pool, bool closed) {
+    return (pool->has_barrier ? 0 : PIN_CLAIM_OWN_BARRIER) | (closed ? PIN_CLAIM_CLOSED : 0);
 }
 
 static bool claim_those_with_blocks(pin_pool *pool) {
@@ -61,14 +66,20 @@ void pin_caches_drain_locked(pin_pool *pool) {
             }
             pin_cache_empty_locked(cache, &pool->heap);
         }
-        cache->claim &= PIN_CLAIM_OWN_BARRIER;
+        cache->claim &= PIN_CLAIM_CLOSED | PIN_CLAIM_OWN_BARRIER;
+    }
+}
+
+void pin_caches_set_closed_locked(pin_pool *pool, bool closed) {
+    PIN_FOR_EACH(link, &pool->caches) {
+        PIN_OWNER_OF(link, pin_cache, link)->claim = standing_claim(pool, closed);
     }
 }
 
 void pin_cache_put_slow(pin_cache *cache, pin_span *span) {
     pin_pool *pool = span->pool;
     pthread_mutex_lock(&pool->lock);
-    if (cache == NULL || span->size_class >= PIN_CLASS_COUNT) {
+    if (cache == NULL || pool->over_limit || span->size_class >= PIN_CLASS_COUNT) {
         pin_heap_give(&pool->heap, span);
     } else {
         /* All of it, or sizes that are no longer asked for would keep the room for good. */
@@ -96,6 +107,7 @@ static void leave_pools(void *unused) {
             pin_cache_empty_locked(cache, &pool->heap);
             pool->live.bytes += cache->live.bytes;
             pool->live.requested += cache->live.requested;
+            pool->live.allocations += cache->live.allocations;
             pin_list_remove(&cache->link);
             pthread_mutex_unlock(&pool->lock);
         }
@@ -135,10 +147,11 @@ pin_cache *pin_cache_create(pin_pool *pool) {
     }
     memset(cache, 0, sizeof *cache);
     atomic_store(&cache->pool, pool);
-    cache->claim = pool->has_barrier ? 0 : PIN_CLAIM_OWN_BARRIER;
+    cache->tag = pin_thread_tag;
     cache->next = pin_thread_caches;
     pin_thread_caches = cache;
     pthread_mutex_lock(&pool->lock);
+    cache->claim = standing_claim(pool, pool->over_limit);
     pin_list_append(&pool->caches, &cache->link);
     pthread_mutex_unlock(&pool->lock);
     return cache;

@@ -16,13 +16,15 @@
 
 enum {
     PIN_CLAIM_DRAINING = 1,
-    PIN_CLAIM_OWN_BARRIER = 2 /* for good: the system cannot run one on the owner's behalf */
+    PIN_CLAIM_CLOSED = 2,
+    PIN_CLAIM_OWN_BARRIER = 4 /* for good: the system cannot run one on the owner's behalf */
 };
 
 /* A thread that frees more than it allocates counts below zero; only the sum means anything. */
 typedef struct pin_live_counts {
     _Atomic int64_t bytes;
     _Atomic int64_t requested;
+    _Atomic uint64_t allocations;
 } pin_live_counts;
 
 typedef struct pin_cache {
@@ -30,6 +32,7 @@ typedef struct pin_cache {
     struct pin_cache *next;                              /* of this thread */
     atomic_bool busy;
     atomic_uchar claim;
+    uint16_t tag; /* a copy of the thread's */
     pin_live_counts live;
     atomic_size_t weight;
     pin_link link; /* in the pool's caches, under its lock */
@@ -48,6 +51,9 @@ void pin_cache_put_slow(pin_cache *cache, pin_span *span);
 /* These move cached blocks to the heap. The first needs the cache's owner. */
 void pin_cache_empty_locked(pin_cache *cache, pin_heap *heap);
 void pin_caches_drain_locked(pin_pool *pool);
+
+/* A closed cache takes and gives nothing. */
+void pin_caches_set_closed_locked(pin_pool *pool, bool closed);
 
 /* For an unused pool, with the registry locked too. Each thread frees its own cache later. */
 void pin_caches_orphan_locked(pin_pool *pool);
@@ -78,7 +84,7 @@ static inline bool pin_cache_enter(pin_cache *cache) {
         return true;
     }
     atomic_store(&cache->busy, true);
-    return (atomic_load(&cache->claim) & PIN_CLAIM_DRAINING) == 0;
+    return (atomic_load(&cache->claim) & (PIN_CLAIM_DRAINING | PIN_CLAIM_CLOSED)) == 0;
 }
 
 static inline void pin_cache_leave(pin_cache *cache) {

@@ -1,5 +1,6 @@
 #include "core/transfer.h"
 
+#include "core/arena.h"
 #include "core/recycle.h"
 #include "core/reset.h"
 
@@ -22,7 +23,9 @@ static pin_status prepare_to_track(pin_transfer *transfer) {
     if (ops->event_record == NULL) {
         return PIN_OK;
     }
-    PIN_TRY(pin_repin_after_reset(transfer->block, &transfer->lane));
+    PIN_TRY(transfer->block->segment == pool->arena
+                ? pin_arena_share(transfer->block, &transfer->lane)
+                : pin_repin_after_reset(transfer->block, &transfer->lane));
     return transfer->lane.capturing
                ? pin_graph_hold_for_capture(&pool->graph_holds, ops, &transfer->lane,
                                             transfer->block)

@@ -1,6 +1,7 @@
 /* Waiting for one block. */
 #include "core/block.h"
 #include "core/recycle.h"
+#include "os/trace.h"
 
 #include <pinalloc/copy.h>
 
@@ -11,9 +12,7 @@ static pin_status check_in_no_graph(pin_span *block, uint64_t grace) {
     }
     pin_backoff backoff = pin_backoff_start(grace);
     do {
-        pin_span *unused = NULL;
-        pin_graph_holds_collect(&pool->graph_holds, &unused);
-        pin_pool_recycle(pool, unused);
+        pin_pool_collect_graphs(pool);
         if ((atomic_load(&block->state) & PIN_STATE_IN_GRAPH) == 0) {
             return PIN_OK;
         }
@@ -52,7 +51,9 @@ static pin_status wait_for(const void *pointer, int timeout_ms, uint64_t grace) 
     PIN_TRY(pin_block_hold(pointer, &block));
     pin_status status = check_in_no_graph(block, grace);
     if (status == PIN_OK) {
+        pin_trace_begin("wait", block->requested);
         status = wait_for_fences(block, timeout_ms);
+        pin_trace_end();
     }
     pin_pool_unhold(block);
     return status;

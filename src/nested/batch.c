@@ -6,6 +6,7 @@
 #include "core/registry.h"
 #include "core/transfer.h"
 #include "nested/pack.h"
+#include "os/trace.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -73,8 +74,10 @@ static pin_status carry_out(pin_pool *pool, const pin_plan *plan, const destinat
     pin_batch *batch = NULL;
     PIN_TRY(allocate_batch(pool, plan->header, &batch));
     pin_crew crew = pin_pool_crew(pool);
+    pin_trace_begin("pack", plan->header->bytes);
     pin_status status = to != NULL ? pack_and_upload(plan, batch, crew, to)
                                    : pin_pack(plan, batch->data, crew, NULL);
+    pin_trace_end();
     if (status != PIN_OK) {
         pin_batch_free(batch);
         return status;

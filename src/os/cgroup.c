@@ -63,19 +63,33 @@ static void visit_groups(const char *root, const char *controller, visitor *visi
     }
 }
 
-static void lower_memory_limit(const char *directory, void *result) {
-    uint64_t *least = result;
+static uint64_t reclaimable_bytes(const char *directory, bool v2) {
+    char text[8192];
+    uint64_t active = 0;
+    uint64_t inactive = 0;
+    pin_read_text(directory, "memory.stat", text, sizeof text);
+    pin_find_number(text, v2 ? "active_file" : "total_active_file", &active);
+    pin_find_number(text, v2 ? "inactive_file" : "total_inactive_file", &inactive);
+    return active + inactive;
+}
+
+static void lower_memory(const char *directory, void *result) {
+    pin_cgroup_memory *least = result;
     uint64_t limit = 0;
-    if ((pin_read_number(directory, "memory.max", &limit) ||
-         pin_read_number(directory, "memory.limit_in_bytes", &limit)) &&
+    uint64_t used = 0;
+    bool v2 = pin_read_number(directory, "memory.max", &limit);
+    if ((v2 || pin_read_number(directory, "memory.limit_in_bytes", &limit)) &&
         limit < V1_UNLIMITED) {
-        *least = pin_min(*least, limit);
+        pin_read_number(directory, v2 ? "memory.current" : "memory.usage_in_bytes", &used);
+        used = pin_excess(used, reclaimable_bytes(directory, v2));
+        least->limit = pin_min(least->limit, limit);
+        least->free = pin_min(least->free, pin_excess(limit, used));
     }
 }
 
-uint64_t pin_cgroup_memory_limit(const char *root) {
-    uint64_t least = PIN_NO_LIMIT;
-    visit_groups(root, "memory", lower_memory_limit, &least);
+pin_cgroup_memory pin_cgroup_read_memory(const char *root) {
+    pin_cgroup_memory least = {PIN_NO_LIMIT, PIN_NO_LIMIT};
+    visit_groups(root, "memory", lower_memory, &least);
     return least;
 }
 

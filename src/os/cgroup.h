@@ -7,7 +7,13 @@
 
 #define PIN_NO_LIMIT UINT64_MAX
 
-uint64_t pin_cgroup_memory_limit(const char *root);
+/* The least of each over all levels. Reclaimable cache counts as free. */
+typedef struct pin_cgroup_memory {
+    uint64_t limit;
+    uint64_t free;
+} pin_cgroup_memory;
+
+pin_cgroup_memory pin_cgroup_read_memory(const char *root);
 
 /* The CPU quota in cores, rounded up. */
 uint64_t pin_cgroup_core_limit(const char *root);

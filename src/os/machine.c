@@ -8,11 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-uint64_t pin_usable_memory(void) {
-    uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    return pin_min(ram, pin_cgroup_memory_limit(""));
-}
-
 static size_t online_cores(void) {
     long count = sysconf(_SC_NPROCESSORS_ONLN);
     return count > 0 ? (size_t)count : 1;

@@ -1,13 +1,9 @@
-/* The memory and cores that this process may use. */
+/* The cores that this process may use. */
 #ifndef PIN_OS_MACHINE_H
 #define PIN_OS_MACHINE_H
 
 #include <sched.h>
 #include <stddef.h>
-#include <stdint.h>
-
-/* RAM, or the cgroup's limit if that is less. */
-uint64_t pin_usable_memory(void);
 
 /* The cores of the process as a whole, whatever the calling thread is bound to. */
 void pin_process_cpus(cpu_set_t *cpus);

@@ -1,6 +1,7 @@
 #include "os/pages.h"
 
 #include "base/error.h"
+#include "os/memory.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -17,14 +18,16 @@
 #endif
 
 #define POPULATE_THREADS 16
+#define BYTES_A_MEMORY_CHECK (32 * PIN_MIB)
+#define BLANK_FLAGS (MAP_ANONYMOUS | MAP_PRIVATE | MAP_NORESERVE)
 
 size_t pin_page_size(void) {
     return (size_t)getpagesize();
 }
 
-static pin_status map(size_t bytes, bool shared, char **out) {
-    int flags = MAP_ANONYMOUS | (shared ? MAP_SHARED : MAP_PRIVATE);
-    *out = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+static pin_status map(size_t bytes, int flags, char **out) {
+    *out =
+        mmap(NULL, bytes, flags == BLANK_FLAGS ? PROT_NONE : PROT_READ | PROT_WRITE, flags, -1, 0);
     if (*out == MAP_FAILED) {
         return PIN_FAIL(PIN_ERR_OUT_OF_MEMORY, "mmap of %s failed: %s",
                         pin_readable_bytes(bytes).text, pin_readable_errno(errno).text);
@@ -32,16 +35,15 @@ static pin_status map(size_t bytes, bool shared, char **out) {
     return PIN_OK;
 }
 
-pin_status pin_pages_map(size_t bytes, size_t alignment, bool shared, char **out) {
-    alignment = pin_max(alignment, PIN_HUGE_PAGE);
+static pin_status map_aligned(size_t bytes, size_t alignment, int flags, char **out) {
     /* An exact mapping usually lands aligned, against the last one. The kernel then joins the two,
      * which keeps fork and page faults cheap in a pool of many segments. */
     char *base = NULL;
-    PIN_TRY(map(bytes, shared, &base));
+    PIN_TRY(map(bytes, flags, &base));
     if ((uintptr_t)base % alignment != 0) {
         munmap(base, bytes);
         char *start = NULL;
-        PIN_TRY(map(bytes + alignment, shared, &start));
+        PIN_TRY(map(bytes + alignment, flags, &start));
         size_t head = alignment - (uintptr_t)start % alignment;
         base = start + head;
         munmap(start, head);
@@ -49,19 +51,45 @@ pin_status pin_pages_map(size_t bytes, size_t alignment, bool shared, char **out
             munmap(base + bytes, alignment - head);
         }
     }
-    /* Hints: without them pinning and fork are slower, but still right. */
-    madvise(base, bytes, MADV_HUGEPAGE);
-    if (!shared) {
-        madvise(base, bytes, MADV_DONTFORK);
-    }
     *out = base;
     return PIN_OK;
 }
 
+/* Hints: without them pinning and fork are slower, but still right. */
+static void advise(char *base, size_t bytes, bool shared) {
+    madvise(base, bytes, MADV_HUGEPAGE);
+    if (!shared) {
+        madvise(base, bytes, MADV_DONTFORK);
+    }
+}
+
+pin_status pin_pages_map(size_t bytes, size_t alignment, bool shared, char **out) {
+    PIN_TRY(map_aligned(bytes, pin_max(alignment, PIN_HUGE_PAGE),
+                        MAP_ANONYMOUS | (shared ? MAP_SHARED : MAP_PRIVATE), out));
+    advise(*out, bytes, shared);
+    return PIN_OK;
+}
+
+pin_status pin_pages_map_blank(size_t bytes, char **out) {
+    return map_aligned(bytes, PIN_HUGE_PAGE, BLANK_FLAGS, out);
+}
+
+pin_status pin_pages_back(char *base, size_t bytes) {
+    if (mprotect(base, bytes, PROT_READ | PROT_WRITE) != 0) {
+        return PIN_FAIL(PIN_ERR_OUT_OF_MEMORY, "mprotect of %s failed: %s",
+                        pin_readable_bytes(bytes).text, pin_readable_errno(errno).text);
+    }
+    advise(base, bytes, false);
+    return PIN_OK;
+}
+
+bool pin_pages_blank(char *base, size_t bytes) {
+    return mmap(base, bytes, PROT_NONE, BLANK_FLAGS | MAP_FIXED, -1, 0) == base;
+}
+
 bool pin_pages_reserve(char *base, size_t bytes) {
     /* Kernels before 4.17 ignore the flag, and map elsewhere if the range is taken. */
-    char *got = mmap(base, bytes, PROT_NONE,
-                     MAP_ANONYMOUS | MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+    char *got = mmap(base, bytes, PROT_NONE, BLANK_FLAGS | MAP_FIXED_NOREPLACE, -1, 0);
     if (got != base && got != MAP_FAILED) {
         munmap(got, bytes);
     }
@@ -102,7 +130,10 @@ static void populate_pieces(void *argument) {
         if (at >= work->bytes) {
             return;
         }
-        int error = populate_piece(work->base + at, pin_min(PIN_HUGE_PAGE, work->bytes - at));
+        bool due = at > 0 && at % BYTES_A_MEMORY_CHECK == 0;
+        int error = due && pin_check_memory(work->bytes - at) != PIN_OK
+                        ? ENOMEM
+                        : populate_piece(work->base + at, pin_min(PIN_HUGE_PAGE, work->bytes - at));
         if (error != 0) {
             atomic_store(&work->error, error);
         }
@@ -114,7 +145,7 @@ pin_status pin_pages_populate(char *base, size_t bytes, pin_crew crew) {
     pin_job_run(crew, pin_min(bytes / (2 * PIN_HUGE_PAGE), POPULATE_THREADS), populate_pieces,
                 &work);
     if (work.error != 0) {
-        return PIN_FAIL(PIN_ERR_OUT_OF_MEMORY, "the kernel could not supply %s of pages: %s",
+        return PIN_FAIL(PIN_ERR_OUT_OF_MEMORY, "memory ran out while %s was being faulted in: %s",
                         pin_readable_bytes(bytes).text, pin_readable_errno(work.error).text);
     }
     return PIN_OK;

@@ -22,7 +22,13 @@ void pin_pages_unmap(char *base, size_t bytes);
 /* Keeps later mappings out of a hole. False if it is not all a hole. */
 bool pin_pages_reserve(char *base, size_t bytes);
 
-/* Faults the pages in on several threads; the driver would do it on one. */
+/* A reserved range, aligned like the above, whose pages are backed and blanked again at will. */
+pin_status pin_pages_map_blank(size_t bytes, char **out);
+pin_status pin_pages_back(char *base, size_t bytes);
+bool pin_pages_blank(char *base, size_t bytes);
+
+/* Faults the pages in on several threads; the driver would do it on one. Stops with an error if
+ * other processes meanwhile take the memory that the rest would need. */
 pin_status pin_pages_populate(char *base, size_t bytes, pin_crew crew);
 
 /* mlock() and munlock(). False if the system does not allow it. */

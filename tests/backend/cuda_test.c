@@ -3,6 +3,8 @@
 #include "support/cuda_check.h"
 #include "support/testing.h"
 
+#include <stdatomic.h>
+
 static bool backend_is(pin_pool *pool, const char *name) {
     char text[PIN_OPTIONS_CAPACITY];
     assert_ok(pin_pool_options(pool, text, sizeof text));
@@ -86,6 +88,37 @@ TEST(a_producer_that_never_synchronises_stays_at_a_few_blocks) {
     device_free(device);
 }
 
+typedef struct slow_stream {
+    _Atomic(stream_hold *) holds[40];
+} slow_stream;
+
+static void *release_one_by_one(void *argument) {
+    slow_stream *slow = argument;
+    for (size_t i = 0; i < PIN_COUNT_OF(slow->holds); i++) {
+        do {
+            sleep_ms(10);
+        } while (slow->holds[i] == NULL);
+        stream_release(slow->holds[i]);
+    }
+    return NULL;
+}
+
+TEST(nor_does_a_slow_stream_make_the_pool_keep_growing) {
+    static slow_stream slow;
+    pin_pool *pool = new_pool(NULL);
+    pin_stream stream = stream_create();
+    pthread_t thread = start_thread(release_one_by_one, &slow);
+    for (size_t i = 0; i < PIN_COUNT_OF(slow.holds); i++) {
+        void *block = new_block(pool, 10 * MIB);
+        slow.holds[i] = stream_hold_back(stream);
+        assert_ok(pin_free_after(block, stream));
+    }
+    join_thread(thread);
+    assert_true(stats_of(pool).peak_pinned_bytes <= 8 * (10 * MIB) + 64 * MIB);
+    end_pool(pool);
+    stream_destroy(stream);
+}
+
 static void *allocate_large(void *pool) {
     REQUIRE(pin_free(new_block(pool, 16 * MIB)) == PIN_OK);
     return NULL;
@@ -101,6 +134,8 @@ TEST(a_slow_pin_holds_up_no_other_allocation) {
         assert_ok(pin_free_after(new_block(pool, bytes), NULL));
         assert_int_equal(stats_of(pool).pinned_bytes, 2 * MIB);
     }
+    void *block = NULL;
+    assert_fails(pin_alloc(pool, (size_t)1 << 50, &block), PIN_ERR_OUT_OF_MEMORY, "limit");
     fake_cuda_shut_pin_gate(false);
     join_thread(thread);
     end_pool(pool);
@@ -138,16 +173,25 @@ TEST(where_nothing_can_be_registered_the_driver_allocates) {
     assert_int_equal((uintptr_t)block % (4 * MIB), 0);
     assert_true(pin_is_pinned(block, 4 * MIB));
     assert_ok(pin_free(block));
-    end_pool(pool);
-    fake_cuda.cannot_register = false;
+    assert_ok(pin_pool_trim(pool, 0));
     assert_int_equal(fake_cuda_calls("cuMemFreeHost"), 1);
     assert_int_equal(fake_cuda_pinned_bytes(), before);
+
+    /* A reset frees that memory, so it must not be handed out again. */
+    assert_ok(pin_free(new_block(pool, 64)));
+    CUDA_OK(cudaDeviceReset());
+    assert_fails(pin_alloc(pool, 64, &block), PIN_ERR_DEVICE, "trim the pool");
+    assert_ok(pin_pool_trim(pool, 0));
+    assert_ok(pin_free(memset(new_block(pool, 64), 1, 64)));
+    end_pool(pool);
+    fake_cuda.cannot_register = false;
 }
 
 TEST_MAIN(RUN(auto_takes_host_only_without_a_driver_or_a_device),
           RUN(the_warm_path_and_every_free_make_no_call),
           RUN(fences_do_not_pile_up_on_a_block_that_is_never_freed),
           RUN(a_producer_that_never_synchronises_stays_at_a_few_blocks),
+          RUN(nor_does_a_slow_stream_make_the_pool_keep_growing),
           RUN(a_slow_pin_holds_up_no_other_allocation),
           RUN(a_block_whose_fence_was_not_recorded_is_never_reused),
           RUN(where_nothing_can_be_registered_the_driver_allocates))

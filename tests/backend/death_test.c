@@ -24,6 +24,9 @@ static bool is_registered(void *start) {
 TEST(after_a_reset_blocks_in_flight_are_lost_and_the_rest_are_pinned_again) {
     pin_pool *pool = new_pool(NULL);
     pin_pool *untouched = new_pool(NULL);
+    pin_pool *expandable = new_pool("expandable=on,limit=64MiB");
+    void *piece = new_block(expandable, 4 * KIB);
+    fill_pattern(piece, 4 * KIB, 2);
     assert_ok(pin_free(new_block(untouched, MIB)));
     pin_stream stream = stream_create();
     char *waited = new_block(pool, 4 * KIB);
@@ -47,6 +50,11 @@ TEST(after_a_reset_blocks_in_flight_are_lost_and_the_rest_are_pinned_again) {
     assert_ok(pin_wait(bystander, -1));
     assert_true(device_has_pattern(device, 4 * KIB, 1) && is_registered(bystander));
     assert_ok(pin_free(bystander));
+
+    assert_ok(pin_copy_to_device(device, piece, 4 * KIB, NULL));
+    assert_ok(pin_free(piece));
+    end_pool(expandable);
+    assert_true(device_has_pattern(device, 4 * KIB, 2));
 
     /* The reset dropped our registration, so this one is not ours to undo. */
     CUDA_OK(cudaHostRegister(own, MIB, cudaHostRegisterDefault));

@@ -26,19 +26,25 @@ static void *use_device_1(void *device) {
     return NULL;
 }
 
+static void *use_a_pool_of_no_device(void *unused) {
+    pin_pool *pool = new_pool(NULL);
+    REQUIRE(pin_free(new_block(pool, 1)) == PIN_OK);
+    end_pool(pool);
+    return unused;
+}
+
 TEST(a_new_thread_with_a_pool_for_device_1_gives_device_0_no_context) {
     assert_false(fake_cuda_has_context(0) || fake_cuda_has_context(1));
     CUDA_OK(cudaSetDevice(1));
     void *device = device_alloc(2 * MIB);
     join_thread(start_thread(use_device_1, device));
-    pin_pool *pool = new_pool(NULL);
-    assert_ok(pin_free(new_block(pool, 1)));
-    end_pool(pool);
+    use_a_pool_of_no_device(NULL);
+    join_thread(start_thread(use_a_pool_of_no_device, NULL));
     device_free(device);
     assert_false(fake_cuda_has_context(0));
 }
 
-TEST(a_block_goes_to_any_device_and_waits_for_all) {
+static void send_to_both(const char *options) {
     pin_stream streams[2];
     void *devices[2];
     stream_hold *holds[2];
@@ -48,7 +54,7 @@ TEST(a_block_goes_to_any_device_and_waits_for_all) {
         devices[i] = device_alloc(MIB);
         holds[i] = stream_hold_back(streams[i]);
     }
-    pin_pool *pool = new_pool("device=0");
+    pin_pool *pool = new_pool(options);
     void *block = new_block(pool, MIB);
     fill_pattern(block, MIB, 1);
     for (int i = 0; i < 2; i++) {
@@ -72,6 +78,11 @@ TEST(a_block_goes_to_any_device_and_waits_for_all) {
         stream_destroy(streams[i]);
         device_free(devices[i]);
     }
+}
+
+TEST(a_block_goes_to_any_device_and_waits_for_all) {
+    send_to_both("device=0");
+    send_to_both("device=0,expandable=on");
 }
 
 TEST(the_callers_pending_error_survives_our_own_failures) {

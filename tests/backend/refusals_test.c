@@ -1,17 +1,16 @@
 /* A driver that will not pin. */
 #include "fake_cuda/fake_cuda.h"
-#include "os/textfile.h"
 #include "support/cuda_check.h"
 #include "support/testing.h"
 
 static int accept_again(void **state) {
-    (void)state;
     fake_cuda.largest_pin = 0;
     fake_cuda_fail(NULL, 0, 0, 0);
-    return 0;
+    return end_leak_check(state);
 }
 
-#define RUN_AND_ACCEPT_AGAIN(name) cmocka_unit_test_teardown(name, accept_again)
+#define RUN_AND_ACCEPT_AGAIN(name)                                                                 \
+    cmocka_unit_test_setup_teardown(name, begin_leak_check, accept_again)
 
 TEST(a_refused_block_is_an_error_or_pageable_and_a_small_one_is_still_pinned) {
     fake_cuda.largest_pin = 32 * MIB;
@@ -63,27 +62,20 @@ TEST(idle_memory_is_given_back_to_a_driver_that_has_run_out) {
     end_pool(pool);
 }
 
-static uint64_t mapped_kib(void) {
-    char text[4096];
-    uint64_t kib = 0;
-    pin_read_text("/proc/self", "status", text, sizeof text);
-    assert_true(pin_find_number(text, "VmSize", &kib));
-    return kib;
-}
-
 TEST(a_hundred_refusals_leave_no_trace) {
     pin_pool *pool = new_pool("threads=1");
     assert_ok(pin_free(new_block(pool, 100)));
     pin_stats before = stats_of(pool);
-    uint64_t mapped = mapped_kib();
+    uint64_t mapped = process_status("VmSize");
     fake_cuda_fail("cuMemHostRegister", 0, SIZE_MAX, cudaErrorInvalidValue);
     for (int i = 0; i < 100; i++) {
         void *block = NULL;
         assert_fails(pin_alloc(pool, 17 * MIB, &block), PIN_ERR_OUT_OF_MEMORY, "INVALID_VALUE (1)");
     }
     pin_stats after = stats_of(pool);
-    assert_memory_equal(&after, &before, sizeof after);
-    assert_true(mapped_kib() < mapped + 17 * KIB);
+    assert_memory_equal(&after, &before, offsetof(pin_stats, misses));
+    assert_int_equal(after.failures, 100);
+    assert_true(process_status("VmSize") < mapped + 17 * KIB);
     assert_int_equal(cudaGetLastError(), cudaSuccess);
     end_pool(pool);
 }
@@ -127,7 +119,44 @@ TEST(a_refused_range_is_an_error_or_pageable) {
     end_pool(pool);
 }
 
+TEST(a_refusal_waits_for_a_pending_block_that_would_serve) {
+    pin_pool *pool = new_pool(NULL);
+    pin_stream stream = stream_create();
+    stream_hold *hold = stream_hold_back(stream);
+    assert_ok(pin_free_after(new_block(pool, 32 * MIB), stream));
+    fake_cuda.largest_pin = MIB;
+    pthread_t thread = start_thread(stream_release_soon, hold);
+    assert_ok(pin_free(new_block(pool, 32 * MIB)));
+    join_thread(thread);
+    end_pool(pool);
+    stream_destroy(stream);
+}
+
+TEST(a_reserve_comes_in_pieces_or_not_at_all) {
+    size_t before = fake_cuda_pinned_bytes();
+    fake_cuda.largest_pin = 64 * MIB;
+    pin_pool *pool = new_pool("reserve=200MiB");
+    assert_int_equal(stats_of(pool).pinned_bytes, 200 * MIB);
+    assert_int_equal(stats_of(pool).pin_calls, 4);
+    end_pool(pool);
+    /* 200 and 100 MiB are refused, and two of 50 succeed. */
+    fake_cuda_fail("cuMemHostRegister", 4, 1, cudaErrorMemoryAllocation);
+    assert_fails(pin_pool_create("reserve=200MiB", &pool), PIN_ERR_OUT_OF_MEMORY, "reserve: ");
+    assert_null(pool);
+    assert_int_equal(fake_cuda_pinned_bytes(), before);
+}
+
+TEST(a_driver_without_pieces_refuses_expandable_at_creation) {
+    pin_pool *pool = NULL;
+    fake_cuda.cannot_map_pieces = true;
+    assert_fails(pin_pool_create("expandable=on", &pool), PIN_ERR_UNSUPPORTED, "expandable=on");
+    fake_cuda.cannot_map_pieces = false;
+}
+
 TEST_MAIN(
+    RUN_AND_ACCEPT_AGAIN(a_refusal_waits_for_a_pending_block_that_would_serve),
+    RUN_AND_ACCEPT_AGAIN(a_reserve_comes_in_pieces_or_not_at_all),
+    RUN_AND_ACCEPT_AGAIN(a_driver_without_pieces_refuses_expandable_at_creation),
     RUN_AND_ACCEPT_AGAIN(a_refused_block_is_an_error_or_pageable_and_a_small_one_is_still_pinned),
     RUN_AND_ACCEPT_AGAIN(a_refused_pin_is_retried_smaller_a_few_times),
     RUN_AND_ACCEPT_AGAIN(idle_memory_is_given_back_to_a_driver_that_has_run_out),

@@ -21,6 +21,7 @@ typedef struct fault {
     resource kind;
     size_t successes_left;
     int cuda_error;
+    const char *options;
 } fault;
 
 /* How a child says that the workload ended before the Nth call. */
@@ -207,9 +208,9 @@ static size_t use_own_memory(scene *stage) {
 }
 
 static void run_workload(scene *stage) {
-    if (!worked(stage, pin_pool_create("threads=3,limit=512MiB", &stage->pool))) {
+    if (!worked(stage, pin_pool_create(armed->options, &stage->pool))) {
         /* One failure must not spoil the next try. */
-        stage->pool = new_pool("threads=3,limit=512MiB");
+        stage->pool = new_pool(armed->options);
     }
     upload_a_block(stage, 4 * KIB);
     upload_a_batch(stage);
@@ -225,10 +226,12 @@ static void run_workload(scene *stage) {
 
     /* A mapping may stay only with its registration, and that only for a lost block or because the
      * call to undo it was the one that failed. */
-    REQUIRE(mapped_bytes == fake_cuda_pinned_bytes() - left_registered);
+    size_t left = fake_cuda_pinned_bytes() - left_registered;
+    REQUIRE(strstr(armed->options, "expandable") != NULL ? mapped_bytes <= left
+                                                         : mapped_bytes == left);
     bool may_have_failed_to_undo =
         armed->kind == CUDA_CALL && !struck_before_unpinning && has_struck();
-    REQUIRE(mapped_bytes == stats.pinned_bytes || may_have_failed_to_undo);
+    REQUIRE(left == stats.pinned_bytes || may_have_failed_to_undo);
     REQUIRE(fake_cuda_live_events() <= may_have_failed_to_undo);
     for (size_t i = 0; i < PIN_COUNT_OF(allocations); i++) {
         REQUIRE(allocations[i] == NULL);
@@ -246,17 +249,23 @@ static void run_with_fault(void *argument) {
     _exit(has_struck() ? 0 : NOT_REACHED);
 }
 
-static void fail_each(resource kind, int cuda_error, size_t at_least) {
+static void fail_each_with(const char *options, resource kind, int cuda_error, size_t at_least) {
     for (size_t n = 0;; n++) {
-        int status = run_in_child(run_with_fault, &(fault){kind, n, cuda_error});
+        int status = run_in_child(run_with_fault, &(fault){kind, n, cuda_error, options});
         if (WIFEXITED(status) && WEXITSTATUS(status) == NOT_REACHED) {
             assert_true(n >= at_least);
             return;
         }
         if (status != 0) {
-            fail_msg("wait status %d when call %zu fails", status, n);
+            fail_msg("%s: wait status %d when call %zu fails", options, status, n);
         }
     }
+}
+
+static void fail_each(resource kind, int cuda_error, size_t at_least) {
+    fail_each_with("threads=3,limit=512MiB", kind, cuda_error, at_least);
+    fail_each_with("threads=3,limit=512MiB,expandable=on,reserve=64KiB", kind, cuda_error,
+                   at_least / 2);
 }
 
 TEST(any_cuda_call_may_fail) {
@@ -278,9 +287,9 @@ TEST(any_thread_start_may_fail) {
 
 /* Not TEST_MAIN: this process must leave CUDA to its children. */
 int main(void) {
-    static const struct CMUnitTest tests[] = {RUN(any_cuda_call_may_fail), RUN(any_malloc_may_fail),
-                                              RUN(any_mmap_may_fail),
-                                              RUN(any_thread_start_may_fail)};
+    static const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_cuda_call_may_fail), cmocka_unit_test(any_malloc_may_fail),
+        cmocka_unit_test(any_mmap_may_fail), cmocka_unit_test(any_thread_start_may_fail)};
     setenv("PINALLOC_CONF", "backend=cuda", 1);
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -114,13 +114,37 @@ TEST(reuse_waits_for_every_stream) {
     }
 }
 
+static atomic_bool destroyed;
+
+/* Under compute-sanitizer, destroying a stream waits for it. Returns the hold if it had to let go.
+ */
+static void *release_if_destroy_waits(void *hold) {
+    for (int waited = 0; !destroyed; waited++) {
+        sleep_ms(1);
+        if (waited == 3000) {
+            stream_release(hold);
+            return hold;
+        }
+    }
+    return NULL;
+}
+
 TEST(a_stream_may_be_destroyed_under_its_fence) {
     pin_pool *pool = new_pool(NULL);
     pin_stream doomed = stream_create();
     stream_hold *hold = stream_hold_back(doomed);
     void *block = new_block(pool, 4 * KIB);
     assert_ok(pin_fence(block, doomed));
+    pthread_t watchdog = start_thread(release_if_destroy_waits, hold);
     stream_destroy(doomed);
+    destroyed = true;
+    void *released = NULL;
+    assert_int_equal(pthread_join(watchdog, &released), 0);
+    if (released != NULL) {
+        assert_ok(pin_free(block));
+        end_pool(pool);
+        skip();
+    }
 
     /* It may well have the same handle, and must not vouch for the old stream's fence. */
     pin_stream heir = stream_create();
@@ -157,6 +181,14 @@ TEST(a_held_stream_delays_no_other) {
     /* Outgrowing an idle segment would release it, but unpinning waits for the held stream. */
     assert_ok(pin_free(new_block(pool, 10 * MIB)));
     assert_ok(pin_free(new_block(pool, 12 * MIB)));
+    void *many[100];
+    for (size_t i = 0; i < 100; i++) {
+        many[i] = new_block(pool, MIB);
+    }
+    for (size_t i = 0; i < 100; i++) {
+        assert_ok(pin_free(many[i]));
+    }
+    assert_ok(pin_free(new_block(pool, 20 * MIB)));
     stream_release(hold);
     end_pool(pool);
     stream_destroy(held);
@@ -188,12 +220,6 @@ TEST(wait_covers_the_callers_own_copies_and_times_out) {
     device_free(device);
 }
 
-static void *release_soon(void *hold) {
-    sleep_ms(30);
-    stream_release(hold);
-    return NULL;
-}
-
 TEST(at_the_limit_an_allocation_waits_for_pending_blocks) {
     pin_pool *pool = new_pool("limit=16MiB,wait=20ms");
     pin_stream stream = stream_create();
@@ -204,7 +230,7 @@ TEST(at_the_limit_an_allocation_waits_for_pending_blocks) {
     assert_ok(pin_pool_configure(pool, "wait=forever"));
     assert_fails(pin_alloc(pool, 17 * MIB, &block), PIN_ERR_OUT_OF_MEMORY, "limit");
 
-    pthread_t thread = start_thread(release_soon, hold);
+    pthread_t thread = start_thread(stream_release_soon, hold);
     assert_ok(pin_free(new_block(pool, 12 * MIB)));
     join_thread(thread);
     assert_int_equal(stats_of(pool).pin_calls, 1);
@@ -219,13 +245,33 @@ TEST(a_segment_is_not_released_for_a_request_that_a_returning_block_serves) {
     assert_ok(pin_free(new_block(pool, 300 * MIB)));
     stream_hold *hold = stream_hold_back(stream);
     assert_ok(pin_free_after(larger, stream));
-    pthread_t thread = start_thread(release_soon, hold);
+    pthread_t thread = start_thread(stream_release_soon, hold);
     assert_ok(pin_free(new_block(pool, 490 * MIB)));
     join_thread(thread);
     pin_stats stats = stats_of(pool);
     assert_true(stats.pin_calls - stats.unpin_calls >= 2);
     end_pool(pool);
     stream_destroy(stream);
+}
+
+TEST(an_expandable_segment_grows_and_shrinks_beside_a_held_stream) {
+    pin_pool *pool = new_pool("expandable=on,limit=256MiB");
+    pin_stream stream = stream_create();
+    void *device = device_alloc(MIB);
+    void *block = new_block(pool, MIB);
+    fill_pattern(block, MIB, 5);
+    stream_hold *hold = stream_hold_back(stream);
+    assert_ok(pin_copy_to_device(device, block, MIB, stream));
+    assert_ok(pin_free(block));
+    assert_ok(pin_free(memset(new_block(pool, 100 * MIB), 0xee, 100 * MIB)));
+    assert_ok(pin_pool_trim(pool, 0));
+    assert_int_equal(stats_of(pool).pinned_bytes, 2 * MIB);
+    stream_release(hold);
+    stream_sync(stream);
+    assert_true(device_has_pattern(device, MIB, 5));
+    end_pool(pool);
+    stream_destroy(stream);
+    device_free(device);
 }
 
 TEST(destroy_waits_for_pending_blocks) {
@@ -237,7 +283,7 @@ TEST(destroy_waits_for_pending_blocks) {
     stream_hold *hold = stream_hold_back(stream);
     assert_ok(pin_copy_to_device(device, block, MIB, stream));
     assert_ok(pin_free(block));
-    pthread_t thread = start_thread(release_soon, hold);
+    pthread_t thread = start_thread(stream_release_soon, hold);
     end_pool(pool);
     assert_true(device_has_pattern(device, MIB, 4));
     join_thread(thread);
@@ -266,5 +312,6 @@ TEST_MAIN(RUN(a_freed_block_keeps_its_bytes_until_its_upload_ends),
           RUN(wait_covers_the_callers_own_copies_and_times_out),
           RUN(at_the_limit_an_allocation_waits_for_pending_blocks),
           RUN(a_segment_is_not_released_for_a_request_that_a_returning_block_serves),
+          RUN(an_expandable_segment_grows_and_shrinks_beside_a_held_stream),
           RUN(destroy_waits_for_pending_blocks),
           RUN(a_copy_that_the_driver_refuses_leaves_no_fence))

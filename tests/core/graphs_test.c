@@ -71,6 +71,14 @@ static void *use_everything(void *argument) {
     REQUIRE(pin_register(pool, own, sizeof own) == PIN_OK && pin_unregister(own) == PIN_OK);
     REQUIRE(pin_pool_trim(other->pool, 0) == PIN_OK);
     end_pool(pool);
+    pin_leak_check *check = NULL;
+    pin_leaks leaks = PIN_LEAKS_INIT;
+    pool = new_pool("expandable=on,limit=64MiB");
+    REQUIRE(pin_leak_check_begin(&check) == PIN_OK);
+    REQUIRE(pin_free_after(new_block(pool, 20 * MIB), other->stream) == PIN_OK);
+    REQUIRE(pin_leak_check_end(check, &leaks) == PIN_OK && leaks.blocks == 0);
+    free(leaks.report);
+    end_pool(pool);
     return NULL;
 }
 

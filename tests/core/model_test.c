@@ -109,8 +109,8 @@ static void step(model_state *model) {
     }
 }
 
-static void run_sequence(uint64_t seed) {
-    model_state model = {.pool = new_pool("limit=48MiB"), .seed = seed};
+static void run_sequence(const char *options, uint64_t seed) {
+    model_state model = {.pool = new_pool(options), .seed = seed};
     for (size_t i = 0; i < STREAMS; i++) {
         model.streams[i].stream = stream_create();
         model.streams[i].device = device_alloc(UPLOADS_A_STREAM * SAMPLE);
@@ -134,8 +134,10 @@ static void run_sequence(uint64_t seed) {
 }
 
 TEST(random_sequences_agree_with_the_model) {
-    for (uint64_t seed = 1; seed <= 6; seed++) {
-        run_sequence(seed);
+    for (uint64_t seed = 1; seed <= 4; seed++) {
+        run_sequence("limit=48MiB", seed);
+        run_sequence("limit=48MiB,expandable=on", seed);
+        run_sequence("limit=48MiB,reserve=10MiB,gc=0.5", seed);
     }
 }
 

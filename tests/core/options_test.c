@@ -1,4 +1,4 @@
-#include "os/machine.h"
+#include "os/memory.h"
 #include "support/testing.h"
 
 static const char *options_of(pin_pool *pool) {
@@ -59,6 +59,8 @@ TEST(bad_text_is_refused_with_the_culprit) {
         {"threads=2.5", "\"2.5\""},
         {"device=-1", "device's number"},
         {"backend=hip", "auto, cuda or host"},
+        {"gc=2", "share of the limit"},
+        {"inherit=on,expandable=on", "cannot go with"},
         {"inherit=maybe", "on or off"},
         {"numa=1000", "no such node"},
         {"release=never", "auto or manual"},
@@ -89,6 +91,7 @@ TEST(printed_options_restore_exactly) {
         {"wait=1.5s", "wait=1500ms,"},
         {"wait=forever", "wait=forever,"},
         {"wait=0", "wait=0,"},
+        {"gc=80%,reserve=1M", "gc=0.8,reserve=1MiB,"},
         {"fallback:True", "fallback=on,"},
         {"numa=off,inherit=1", "inherit=on,fallback=off,numa=off"},
         {"Release=MANUAL", "release=manual,"},

@@ -44,7 +44,7 @@ TEST(workers_keep_to_the_allowed_cores_of_the_gpus_node) {
 TEST(the_option_overrides_the_gpu) {
     assert_placed(0, 1, 0xff, 0, 0x0f, true);
     assert_placed(2, 1, 0xff, 2, 0xff, false);
-    assert_placed(PIN_NUMA_OFF, 1, 0xff, PIN_NO_NODE, 0xff, false);
+    assert_placed(PIN_OFF, 1, 0xff, PIN_NO_NODE, 0xff, false);
 }
 
 TEST(a_devices_node_is_read_from_its_pci_address) {

@@ -1,4 +1,3 @@
-#include "os/textfile.h"
 #include "support/testing.h"
 
 #include <sys/mman.h>
@@ -54,29 +53,21 @@ TEST(an_unaligned_range_becomes_a_block_to_the_byte) {
     }
 }
 
-static uint64_t locked_kib(void) {
-    char text[4096];
-    uint64_t kib = 0;
-    pin_read_text("/proc/self", "status", text, sizeof text);
-    pin_find_number(text, "VmLck", &kib);
-    return kib;
-}
-
 TEST(ranges_may_share_a_page_and_leave_in_any_order) {
     char *memory = map(MIB, MAP_PRIVATE);
-    uint64_t before = locked_kib();
+    uint64_t before = process_status("VmLck");
     for (size_t leaving = 0; leaving < 2; leaving++) {
         for (size_t i = 0; i < 2; i++) {
             fill_pattern(memory + i * 1000, 1000, i);
             assert_ok(pin_register(NULL, memory + i * 1000, 1000));
         }
-        uint64_t with_both = locked_kib();
+        uint64_t with_both = process_status("VmLck");
         assert_fails(pin_copy_to_device(memory, memory, 2000, NULL), PIN_ERR_INVALID, "runs off");
         assert_ok(pin_unregister(memory + leaving * 1000));
-        assert_int_equal(locked_kib(), with_both);
+        assert_int_equal(process_status("VmLck"), with_both);
         assert_uploads(memory + (1 - leaving) * 1000, 1000, 1 - leaving);
         assert_ok(pin_unregister(memory + (1 - leaving) * 1000));
-        assert_int_equal(locked_kib(), before);
+        assert_int_equal(process_status("VmLck"), before);
     }
     munmap(memory, MIB);
 }

@@ -87,6 +87,7 @@ TEST(no_byte_goes_astray_between_threads) {
 
 TEST(nor_does_any_allocation_fail_under_a_tight_limit) {
     stress("limit=8MiB");
+    stress("limit=8MiB,expandable=on");
 }
 
 static atomic_bool stop_cycling;

@@ -100,6 +100,16 @@ static CUresult primary_retain(CUcontext *context, CUdevice device) {
     FAKE_DRIVER_CALL("cuDevicePrimaryCtxRetain", (*context = fake_activate(device), CUDA_SUCCESS));
 }
 
+static CUresult primary_get_state(CUdevice device, unsigned *flags, int *active) {
+    *flags = 0;
+    FAKE_DRIVER_CALL("cuDevicePrimaryCtxGetState",
+                     (*active = primaries[device].id != 0, CUDA_SUCCESS));
+}
+
+static CUresult get_device(CUdevice *device) {
+    FAKE_DRIVER_CALL("cuCtxGetDevice", (*device = fake_current()->device, CUDA_SUCCESS));
+}
+
 static CUresult get_current(CUcontext *context) {
     FAKE_DRIVER_CALL("cuCtxGetCurrent", (*context = fake_current(), CUDA_SUCCESS));
 }
@@ -157,6 +167,8 @@ const fake_entry fake_context_entries[] = {
     FAKE_ENTRY("cuDeviceGetAttribute", device_get_attribute),
     FAKE_ENTRY("cuDeviceGetPCIBusId", device_get_bus_id),
     FAKE_ENTRY("cuDevicePrimaryCtxRetain", primary_retain),
+    FAKE_ENTRY("cuDevicePrimaryCtxGetState", primary_get_state),
+    FAKE_ENTRY("cuCtxGetDevice", get_device),
     FAKE_ENTRY("cuCtxGetCurrent", get_current),
     FAKE_ENTRY("cuCtxGetId", get_id),
     FAKE_ENTRY("cuCtxPushCurrent", push),

@@ -14,6 +14,7 @@ typedef struct fake_cuda_settings {
     int driver_version;
     int nodes[2]; /* each device's nearest NUMA node */
     bool cannot_register;
+    bool cannot_map_pieces;
     size_t largest_pin; /* 0 for no cap */
     /* Returned by every later call: a sticky error, or the runtime unloading. */
     int lasting_error;

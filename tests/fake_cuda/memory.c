@@ -79,6 +79,14 @@ CUresult fake_copy(void *to, const void *from, size_t bytes, bool upload, CUstre
         (pinned != NULL && (!covers(pinned, host, bytes) || (pinned->read_only && !upload)))) {
         return CUDA_ERROR_INVALID_VALUE;
     }
+    fake_timeline *timeline = NULL;
+    CUresult result = fake_timeline_of(stream, &timeline);
+    if (result == CUDA_SUCCESS) {
+        result = fake_check_pieces(host, bytes, timeline->context->device);
+    }
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
     return fake_enqueue(stream,
                         (fake_op){.kind = FAKE_COPY, .to = to, .from = from, .bytes = bytes});
 }
@@ -94,8 +102,8 @@ void fake_drop_registrations(CUcontext context) {
 }
 
 size_t fake_cuda_pinned_bytes(void) {
-    size_t bytes = 0;
     fake_lock();
+    size_t bytes = fake_piece_bytes();
     for (const range *at = pinned_ranges; at != NULL; at = at->next) {
         bytes += at->bytes;
     }
@@ -191,6 +199,18 @@ static CUresult get_device_pointer(CUdeviceptr *out, void *host, unsigned flags)
                                                       : CUDA_ERROR_INVALID_VALUE);
 }
 
+static CUresult count_free(size_t *free_bytes, size_t *total) {
+    *free_bytes = *total = (size_t)80 << 30;
+    for (const range *at = device_ranges; at != NULL; at = at->next) {
+        *free_bytes -= at->context == fake_current() ? at->bytes : 0;
+    }
+    return fake_check_current();
+}
+
+static CUresult get_info(size_t *free_bytes, size_t *total) {
+    FAKE_DRIVER_CALL("cuMemGetInfo", count_free(free_bytes, total));
+}
+
 static CUresult upload(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
     FAKE_DRIVER_CALL("cuMemcpyHtoDAsync",
                      fake_copy((void *)(uintptr_t)to, from, bytes, true, stream));
@@ -209,5 +229,6 @@ const fake_entry fake_memory_entries[] = {
     FAKE_ENTRY("cuMemHostGetDevicePointer", get_device_pointer),
     FAKE_ENTRY("cuMemcpyHtoDAsync", upload),
     FAKE_ENTRY("cuMemcpyDtoHAsync", download),
+    FAKE_ENTRY("cuMemGetInfo", get_info),
     {NULL, NULL},
 };

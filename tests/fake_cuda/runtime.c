@@ -24,7 +24,7 @@ static cudaError_t end(CUresult result) {
 
 static void *look_up(const char *name) {
     const fake_entry *tables[] = {fake_context_entries, fake_stream_entries, fake_memory_entries,
-                                  fake_graph_entries, NULL};
+                                  fake_piece_entries,   fake_graph_entries,  NULL};
     void *address = NULL;
     for (size_t i = 0; tables[i] != NULL; i++) {
         for (const fake_entry *entry = tables[i]; entry->name != NULL; entry++) {

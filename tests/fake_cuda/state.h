@@ -91,12 +91,18 @@ CUresult fake_timeline_of(CUstream stream, fake_timeline **timeline);
 CUresult fake_enqueue(CUstream stream, fake_op op);
 void fake_finish(fake_timeline *timeline);
 void fake_finish_all(void);
+bool fake_work_touches(const void *start, size_t bytes);
 
 /* memory.c */
 void *fake_device_alloc(size_t bytes);
 void fake_device_free(void *base);
 CUresult fake_copy(void *to, const void *from, size_t bytes, bool upload, CUstream stream);
 void fake_drop_registrations(CUcontext context);
+
+/* pieces.c */
+/* Fails if the range begins in a mapped piece, and is not all mapped for the device. */
+CUresult fake_check_pieces(const void *start, size_t bytes, int device);
+size_t fake_piece_bytes(void);
 
 /* graphs.c */
 /* For calls that a capture forbids outside relaxed mode: fails, and ruins that capture. */
@@ -115,6 +121,7 @@ typedef struct fake_entry {
 extern const fake_entry fake_context_entries[];
 extern const fake_entry fake_stream_entries[];
 extern const fake_entry fake_memory_entries[];
+extern const fake_entry fake_piece_entries[];
 extern const fake_entry fake_graph_entries[];
 
 #endif

@@ -158,6 +158,18 @@ void fake_finish_all(void) {
     }
 }
 
+bool fake_work_touches(const void *start, size_t bytes) {
+    for (const fake_timeline *at = fake_timelines; at != NULL; at = at->next) {
+        for (const fake_op *op = at->first; op != NULL && at->context != NULL; op = op->next) {
+            if (op->kind == FAKE_COPY && ((uintptr_t)op->to - (uintptr_t)start < bytes ||
+                                          (uintptr_t)op->from - (uintptr_t)start < bytes)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 static CUresult read_stream(CUstream stream, CUcontext *context, unsigned long long *id) {
     fake_timeline *timeline = NULL;
     CUresult result = fake_timeline_of(stream, &timeline);

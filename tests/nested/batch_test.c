@@ -85,7 +85,7 @@ TEST(padding_fills_every_dimension) {
 TEST(small_batches_start_no_thread) {
     static char data[32769];
     pin_pool *pool = new_pool("threads=8");
-    size_t threads = count_threads();
+    size_t threads = process_status("Threads");
     for (int64_t bytes = 32767; bytes <= 32769; bytes++) {
         pin_tensor item = {data, &bytes, NULL};
         pin_field field = field_of(PIN_UINT8, 1, PIN_JAGGED, &item, 1);
@@ -93,7 +93,7 @@ TEST(small_batches_start_no_thread) {
         assert_ok(pin_nested(pool, &field, 1, &batch));
         pin_batch_free(batch);
     }
-    assert_int_equal(count_threads(), threads);
+    assert_int_equal(process_status("Threads"), threads);
     end_pool(pool);
 }
 

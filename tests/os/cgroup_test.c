@@ -4,7 +4,7 @@
 #include "support/testing.h"
 
 static void assert_limits(fake_root root, uint64_t memory, uint64_t cores) {
-    assert_int_equal(pin_cgroup_memory_limit(root.path), memory);
+    assert_int_equal(pin_cgroup_read_memory(root.path).limit, memory);
     assert_int_equal(pin_cgroup_core_limit(root.path), cores);
     fake_root_remove(&root);
 }
@@ -25,6 +25,22 @@ TEST(v1_is_found_in_a_container_that_sees_only_its_own_level) {
                   512 * MIB, 2);
 }
 
+TEST(free_memory_is_the_least_of_all_levels_and_includes_cache) {
+    fake_root roots[] = {
+        FAKE_ROOT("proc/self/cgroup", "0::/pod/box\n", "sys/fs/cgroup/pod/memory.max", "9000\n",
+                  "sys/fs/cgroup/pod/memory.current", "8900\n", "sys/fs/cgroup/pod/memory.stat",
+                  "anon 1\ninactive_file 200\nactive_file 30\n", "sys/fs/cgroup/pod/box/memory.max",
+                  "5000\n", "sys/fs/cgroup/pod/box/memory.current", "10\n"),
+        FAKE_ROOT("proc/self/cgroup", "4:memory:/\n", "sys/fs/cgroup/memory/memory.limit_in_bytes",
+                  "5000\n", "sys/fs/cgroup/memory/memory.usage_in_bytes", "4900\n",
+                  "sys/fs/cgroup/memory/memory.stat",
+                  "active_file 1\ntotal_inactive_file 200\ntotal_active_file 30\n")};
+    for (size_t i = 0; i < PIN_COUNT_OF(roots); i++) {
+        assert_int_equal(pin_cgroup_read_memory(roots[i].path).free, 330);
+        assert_limits(roots[i], 5000, PIN_NO_LIMIT);
+    }
+}
+
 TEST(no_limit_is_none) {
     assert_limits(FAKE_ROOT("proc/self/cgroup", "4:memory:/\n1:cpu:/\ngarbage\n",
                             "sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n",
@@ -40,5 +56,6 @@ TEST(local_ranks_share_the_cores) {
 }
 
 TEST_MAIN(RUN(v2_takes_the_least_of_all_ancestors),
-          RUN(v1_is_found_in_a_container_that_sees_only_its_own_level), RUN(no_limit_is_none),
+          RUN(v1_is_found_in_a_container_that_sees_only_its_own_level),
+          RUN(free_memory_is_the_least_of_all_levels_and_includes_cache), RUN(no_limit_is_none),
           RUN(local_ranks_share_the_cores))

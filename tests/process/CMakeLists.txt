@@ -21,6 +21,15 @@ foreach(library pinalloc pinalloc_static)
   quiet_test(unload.${library} process_unload $<TARGET_FILE:plugin_${library}>)
 endforeach()
 
+if(PINALLOC_NVTX_INCLUDE_DIR AND PINALLOC_HAVE_CUDA)
+  add_library(profiler MODULE profiler.c)
+  target_include_directories(profiler SYSTEM PRIVATE ${PINALLOC_NVTX_INCLUDE_DIR})
+  add_test(NAME process.nvtx COMMAND example_upload_fake)
+  set_tests_properties(process.nvtx PROPERTIES
+    ENVIRONMENT NVTX_INJECTION64_PATH=$<TARGET_FILE:profiler>
+    PASS_REGULAR_EXPRESSION "^pinalloc: <pin 2097152><pack 1536><wait 12>offsets")
+endif()
+
 # The checkers meet the ordinary library, as they would in a user's program.
 if(PINALLOC_SANITIZE OR CMAKE_CROSSCOMPILING)
   return()

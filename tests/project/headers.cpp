@@ -10,6 +10,8 @@
 ENDS_WITH(pin_block, pinned);
 ENDS_WITH(pin_field, pad_value); // NOLINT(bugprone-sizeof-expression)
 ENDS_WITH(pin_item, strides);
+ENDS_WITH(pin_leaks, report);
+ENDS_WITH(pin_stats, failures);
 ENDS_WITH(pin_view, values_shape);
 
 int main() {

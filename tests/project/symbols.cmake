@@ -24,14 +24,14 @@ if(NOT declared OR NOT exported STREQUAL declared)
 endif()
 
 defined_symbols(globals --extern-only ${STATIC})
-list(FILTER globals EXCLUDE REGEX "^pin_")
+list(FILTER globals EXCLUDE REGEX "^pin_|[Nn]vtx") # NVTX's are weak, and meant to be shared
 if(globals)
   message(SEND_ERROR "the static library defines unprefixed symbols: ${globals}")
 endif()
 
 execute_process(COMMAND ${READELF} --dynamic ${SHARED} OUTPUT_VARIABLE text)
 string(REGEX MATCHALL "NEEDED[^\n]*" needed "${text}")
-list(FILTER needed EXCLUDE REGEX "libc\\.so|libpthread\\.so|libcudart\\.so|ld-linux")
+list(FILTER needed EXCLUDE REGEX "libc\\.so|libpthread\\.so|libdl\\.so|libcudart\\.so|ld-linux")
 if(needed OR NOT text MATCHES "NEEDED")
   message(SEND_ERROR "the shared library needs more than it should: ${needed}")
 endif()

@@ -13,15 +13,23 @@ typedef struct totals {
 
 static void audit_span(const pin_span *span, totals *sum) {
     size_t state = span->state;
-    if (span->is_free) {
-        REQUIRE(state == 0 && pin_map_find(span->base) == NULL);
-        REQUIRE(span->after == NULL || !span->after->is_free);
-        sum->free_bytes += span->size;
-        sum->idle_bytes += span->size == span->segment->region.size ? span->size : 0;
-    } else {
+    if (span->kind == PIN_SPAN_BLOCK) {
         REQUIRE(pin_map_find(span->base) == span);
         REQUIRE(pin_map_find(span->base + span->size - 1) == span);
+    } else {
+        REQUIRE(state == 0 && pin_map_find(span->base) == NULL);
+        REQUIRE(span->after == NULL || span->after->kind != span->kind ||
+                span->kind == PIN_SPAN_DETACHED);
     }
+    if (span->kind == PIN_SPAN_HOLE || span->kind == PIN_SPAN_DETACHED) {
+        return;
+    }
+    if (span->kind == PIN_SPAN_FREE) {
+        sum->free_bytes += span->size;
+        sum->idle_bytes += pin_span_releasable(span).size;
+    }
+    sum->stats.pinned_bytes += span->size;
+    sum->stats.pageable_bytes += span->segment->region.locked ? 0 : span->size;
     if ((state & PIN_OWNER_MASK) != 0) {
         sum->stats.live_bytes += span->size;
         sum->stats.requested_bytes += span->requested;
@@ -43,8 +51,6 @@ static void audit_segment(const pin_segment *segment, totals *sum) {
         before = span;
     }
     REQUIRE(at == segment->region.base + segment->region.size);
-    sum->stats.pinned_bytes += segment->region.size;
-    sum->stats.pageable_bytes += segment->region.locked ? 0 : segment->region.size;
 }
 
 void audit_pool(pin_pool *pool) {
@@ -70,6 +76,7 @@ void audit_pool(pin_pool *pool) {
     REQUIRE(stats.cached_bytes == sum.stats.cached_bytes);
     REQUIRE(stats.pageable_bytes == sum.stats.pageable_bytes);
     REQUIRE(stats.pinned_bytes <= stats.peak_pinned_bytes);
-    REQUIRE(pool->heap.free_bytes == sum.free_bytes && pool->heap.idle_bytes == sum.idle_bytes);
+    REQUIRE(pool->heap.free_bytes == sum.free_bytes &&
+            pool->heap.idle_bytes + pool->heap.idle_reserve_bytes == sum.idle_bytes);
     REQUIRE(pool->growing_bytes == 0 && pool->releasing_bytes == 0 && !pool->growing_shared);
 }

@@ -28,6 +28,9 @@ typedef struct stream_hold stream_hold;
 stream_hold *stream_hold_back(pin_stream stream);
 void stream_release(stream_hold *hold);
 
+/* As a thread's function: releases after 30 ms. */
+void *stream_release_soon(void *hold);
+
 /* Launches a kernel that traps, which leaves the device with a sticky error. Not on `host`. */
 void device_break(pin_stream stream);
 

@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 const char device_backend[] = "cuda";
 
@@ -99,4 +100,10 @@ stream_hold *stream_hold_back(pin_stream stream) {
 
 void stream_release(stream_hold *hold) {
     hold->released = 1;
+}
+
+void *stream_release_soon(void *hold) {
+    usleep(30000);
+    stream_release(hold);
+    return NULL;
 }

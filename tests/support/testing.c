@@ -17,6 +17,23 @@ bool prepare_tests(void) {
     return true;
 }
 
+int begin_leak_check(void **state) {
+    pin_leak_check *check = NULL;
+    pin_status status = pin_leak_check_begin(&check);
+    *state = check;
+    return status != PIN_OK;
+}
+
+int end_leak_check(void **state) {
+    pin_leaks leaks = PIN_LEAKS_INIT;
+    REQUIRE(pin_leak_check_end(*state, &leaks) == PIN_OK);
+    if (leaks.blocks > 0) {
+        print_error("%s", leaks.report);
+    }
+    free(leaks.report);
+    return leaks.blocks > 0;
+}
+
 void check_status(pin_status got, pin_status wanted, const char *text, const char *file, int line) {
     if (got != wanted || strstr(pin_last_error(), text) == NULL) {
         print_error("wanted %s \"%s\", got %s \"%s\"\n", pin_status_name(wanted), text,
@@ -74,12 +91,12 @@ pin_view view_of(const pin_batch *batch, size_t field) {
     return view;
 }
 
-size_t count_threads(void) {
+uint64_t process_status(const char *key) {
     char text[4096];
-    uint64_t count = 0;
+    uint64_t value = 0;
     REQUIRE(pin_read_text("/proc/self", "status", text, sizeof text) &&
-            pin_find_number(text, "Threads", &count));
-    return count;
+            pin_find_number(text, key, &value));
+    return value;
 }
 
 pthread_t start_thread(void *(*run)(void *), void *argument) {

@@ -32,7 +32,10 @@
         static const struct CMUnitTest tests[] = {__VA_ARGS__};                                    \
         return prepare_tests() ? cmocka_run_group_tests(tests, NULL, NULL) != 0 : SKIPPED;         \
     }
-#define RUN(name) cmocka_unit_test(name)
+/* Every test runs inside the library's own leak check. */
+#define RUN(name) cmocka_unit_test_setup_teardown(name, begin_leak_check, end_leak_check)
+int begin_leak_check(void **state);
+int end_leak_check(void **state);
 
 bool prepare_tests(void);
 
@@ -68,7 +71,8 @@ pin_field field_of(int32_t dtype, int32_t ndim, int32_t layout, const pin_tensor
                    size_t count);
 pin_view view_of(const pin_batch *batch, size_t field);
 
-size_t count_threads(void);
+/* A number from /proc/self/status, such as "Threads" or "VmRSS". */
+uint64_t process_status(const char *key);
 pthread_t start_thread(void *(*run)(void *), void *argument);
 void join_thread(pthread_t thread);
 

@@ -16,7 +16,9 @@
     X(DeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                                     \
     X(DeviceGetPCIBusId, char *, int, CUdevice)                                                    \
     X(DevicePrimaryCtxRetain, CUcontext *, CUdevice)                                               \
+    X(DevicePrimaryCtxGetState, CUdevice, unsigned *, int *)                                       \
     X(CtxGetCurrent, CUcontext *)                                                                  \
+    X(CtxGetDevice, CUdevice *)                                                                    \
     X(CtxGetId, CUcontext, unsigned long long *)                                                   \
     X(CtxPushCurrent, CUcontext)                                                                   \
     X(CtxPopCurrent, CUcontext *)                                                                  \
@@ -26,6 +28,17 @@
     X(MemHostAlloc, void **, size_t, unsigned)                                                     \
     X(MemFreeHost, void *)                                                                         \
     X(MemHostGetDevicePointer, CUdeviceptr *, void *, unsigned)                                    \
+    X(MemGetInfo, size_t *, size_t *)                                                              \
+    X(MemGetAllocationGranularity, size_t *, const CUmemAllocationProp *,                          \
+      CUmemAllocationGranularity_flags)                                                            \
+    X(MemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)           \
+    X(MemAddressFree, CUdeviceptr, size_t)                                                         \
+    X(MemCreate, CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *,              \
+      unsigned long long)                                                                          \
+    X(MemRelease, CUmemGenericAllocationHandle)                                                    \
+    X(MemMap, CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)       \
+    X(MemUnmap, CUdeviceptr, size_t)                                                               \
+    X(MemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)                          \
     X(MemcpyHtoDAsync, CUdeviceptr, const void *, size_t, CUstream)                                \
     X(MemcpyDtoHAsync, void *, CUdeviceptr, size_t, CUstream)                                      \
     X(StreamGetCtx, CUstream, CUcontext *)                                                         \

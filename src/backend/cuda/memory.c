@@ -3,7 +3,10 @@
 #include "backend/cuda/scope.h"
 #include "base/error.h"
 
-static pin_status status_of_failed_pin(CUresult result) {
+pin_status pin_cuda_check_pin(CUresult result, const char *call) {
+    if (pin_driver_check(result, call) == PIN_OK) {
+        return PIN_OK;
+    }
     switch (result) {
     case CUDA_ERROR_OUT_OF_MEMORY:
         return PIN_ERR_OUT_OF_MEMORY;
@@ -20,9 +23,7 @@ static pin_status status_of_failed_pin(CUresult result) {
 }
 
 static pin_status finish_pin(CUresult result, const char *call, pin_region *region) {
-    if (pin_driver_check(result, call) != PIN_OK) {
-        return status_of_failed_pin(result);
-    }
+    PIN_TRY(pin_cuda_check_pin(result, call));
     region->locked = true;
     CUdeviceptr address = 0;
     if (pin_driver.MemHostGetDevicePointer(&address, region->base, 0) == CUDA_SUCCESS) {
@@ -108,4 +109,16 @@ bool pin_cuda_unlock(const pin_backend *backend, const pin_region *region) {
     pin_status status = unpin(backend, &scope, region);
     pin_scope_end(&scope);
     return status == PIN_OK;
+}
+
+pin_status pin_cuda_free_device_memory(const pin_backend *backend, size_t *bytes) {
+    pin_scope scope;
+    size_t total = 0;
+    PIN_TRY(pin_scope_begin(&scope));
+    pin_status status = pin_scope_use(&scope, backend->context);
+    if (status == PIN_OK) {
+        status = PIN_CU(MemGetInfo, bytes, &total);
+    }
+    pin_scope_end(&scope);
+    return status;
 }

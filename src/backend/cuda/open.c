@@ -8,10 +8,17 @@ static const pin_backend_ops ops = {
     .lock = pin_cuda_lock,
     .unlock = pin_cuda_unlock,
     .allocate = pin_cuda_allocate,
+    .reserve_range = pin_cuda_reserve_range,
+    .release_range = pin_cuda_release_range,
+    .map_piece = pin_cuda_map_piece,
+    .unmap_piece = pin_cuda_unmap_piece,
     .enter = pin_cuda_enter,
     .leave = pin_cuda_leave,
     .copy = pin_cuda_copy,
     .context_id = pin_cuda_context_id,
+    .free_device_memory = pin_cuda_free_device_memory,
+    .current_device = pin_cuda_current_device,
+    .share_piece = pin_cuda_share_piece,
     .event_create = pin_cuda_event_create,
     .event_record = pin_cuda_event_record,
     .event_query = pin_cuda_event_query,
@@ -51,6 +58,24 @@ static pin_status open_device(int ordinal, pin_backend *backend) {
     return PIN_OK;
 }
 
+/* A thread that has never used CUDA is on device 0 by default, not by choice. If the process is at
+ * work on another, a context on device 0 would only waste its memory. */
+static int default_device(int current, int count) {
+    CUcontext context = NULL;
+    if (pin_driver.CtxGetCurrent(&context) != CUDA_SUCCESS || context != NULL) {
+        return current;
+    }
+    for (int device = 0; device < count; device++) {
+        unsigned flags = 0;
+        int active = 0;
+        if (pin_driver.DevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS &&
+            active) {
+            return device;
+        }
+    }
+    return current;
+}
+
 pin_status pin_cuda_open(int device, pin_backend *backend) {
     int count = 0;
     int current = 0;
@@ -61,7 +86,8 @@ pin_status pin_cuda_open(int device, pin_backend *backend) {
     }
     pin_scope scope;
     PIN_TRY(pin_scope_begin(&scope));
-    pin_status status = open_device(device == PIN_CURRENT_DEVICE ? current : device, backend);
+    pin_status status = open_device(
+        device == PIN_CURRENT_DEVICE ? default_device(current, count) : device, backend);
     pin_scope_end(&scope);
     return status;
 }

@@ -3,12 +3,24 @@
 #define PIN_BACKEND_CUDA_OPS_H
 
 #include "backend/backend.h"
+#include "backend/cuda/driver.h"
 
 /* memory.c */
 pin_status pin_cuda_lock(const pin_backend *backend, pin_region *region);
 bool pin_cuda_unlock(const pin_backend *backend, const pin_region *region);
 pin_status pin_cuda_allocate(const pin_backend *backend, pin_region *region);
 pin_status pin_cuda_context_id(const pin_backend *backend, uint64_t *id);
+pin_status pin_cuda_free_device_memory(const pin_backend *backend, size_t *bytes);
+/* Like pin_driver_check(), with the statuses of lock(). */
+pin_status pin_cuda_check_pin(CUresult result, const char *call);
+
+/* pieces.c */
+pin_status pin_cuda_reserve_range(const pin_backend *backend, pin_region *region);
+void pin_cuda_release_range(const pin_region *region);
+pin_status pin_cuda_map_piece(const pin_backend *backend, pin_region *piece, int node);
+bool pin_cuda_unmap_piece(char *base, size_t bytes);
+pin_status pin_cuda_current_device(int *device);
+pin_status pin_cuda_share_piece(char *base, size_t bytes, int device);
 
 /* stream.c */
 pin_status pin_cuda_enter(const pin_backend *backend, pin_stream stream, pin_lane *lane);

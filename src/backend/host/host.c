@@ -1,5 +1,6 @@
 /* The backend without a GPU: its "device" is ordinary memory, and its copies finish at once. */
 #include "backend/backend.h"
+#include "base/error.h"
 #include "os/numa.h"
 #include "os/pages.h"
 
@@ -26,6 +27,24 @@ static bool unlock(const pin_backend *backend, const pin_region *region) {
     return true;
 }
 
+static pin_status reserve_range(const pin_backend *backend, pin_region *region) {
+    (void)backend;
+    PIN_TRY(pin_pages_map_blank(region->size, &region->base));
+    region->device_base = region->base;
+    region->locked = true;
+    return PIN_OK;
+}
+
+static void release_range(const pin_region *region) {
+    pin_pages_unmap(region->base, region->size);
+}
+
+static pin_status map_piece(const pin_backend *backend, pin_region *piece, int node) {
+    PIN_TRY(pin_pages_back(piece->base, piece->size));
+    pin_prefer_node(piece->base, piece->size, node);
+    return lock(backend, piece);
+}
+
 static pin_status enter(const pin_backend *backend, pin_stream stream, pin_lane *lane) {
     (void)backend;
     *lane = (pin_lane){.stream = stream};
@@ -49,6 +68,10 @@ void pin_host_open(pin_backend *backend) {
         .kind = PIN_BACKEND_HOST,
         .lock = lock,
         .unlock = unlock,
+        .reserve_range = reserve_range,
+        .release_range = release_range,
+        .map_piece = map_piece,
+        .unmap_piece = pin_pages_blank,
         .enter = enter,
         .leave = leave,
         .copy = copy,

@@ -1,0 +1,178 @@
+/* Reserved address ranges, and the host pieces that cuMemCreate makes for them. */
+#include "fake_cuda/state.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define GRANULE ((size_t)2 << 20)
+
+typedef struct piece {
+    struct piece *next;
+    uintptr_t start;
+    size_t bytes;
+    unsigned devices;
+} piece;
+
+static piece *pieces;
+
+static piece **find(uintptr_t address) {
+    piece **link = &pieces;
+    while (*link != NULL && address - (*link)->start >= (*link)->bytes) {
+        link = &(*link)->next;
+    }
+    return link;
+}
+
+CUresult fake_check_pieces(const void *start, size_t bytes, int device) {
+    uintptr_t at = (uintptr_t)start;
+    for (const piece *found = *find(at); found != NULL; found = *find(at)) {
+        if ((found->devices >> device & 1) == 0) {
+            break;
+        }
+        at = found->start + found->bytes;
+        if (at >= (uintptr_t)start + bytes) {
+            return CUDA_SUCCESS;
+        }
+    }
+    return *find((uintptr_t)start) == NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+size_t fake_piece_bytes(void) {
+    size_t bytes = 0;
+    for (const piece *at = pieces; at != NULL; at = at->next) {
+        bytes += at->bytes;
+    }
+    return bytes;
+}
+
+/* mmap64, because a test may be making mmap fail for the library. */
+static void *blank(uintptr_t at, size_t bytes) {
+    return mmap64((void *)at, bytes, PROT_NONE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at != 0 ? MAP_FIXED : 0), -1, 0);
+}
+
+static CUresult get_granularity(size_t *granule, const CUmemAllocationProp *kind,
+                                CUmemAllocationGranularity_flags option) {
+    (void)kind;
+    (void)option;
+    FAKE_DRIVER_CALL("cuMemGetAllocationGranularity", fake_cuda.cannot_map_pieces
+                                                          ? CUDA_ERROR_INVALID_VALUE
+                                                          : (*granule = GRANULE, CUDA_SUCCESS));
+}
+
+static CUresult reserve(CUdeviceptr *base, size_t bytes) {
+    void *start = blank(0, bytes + GRANULE);
+    *base = ((uintptr_t)start + GRANULE - 1) / GRANULE * GRANULE;
+    return start == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+static CUresult address_reserve(CUdeviceptr *base, size_t bytes, size_t alignment, CUdeviceptr hint,
+                                unsigned long long flags) {
+    (void)alignment;
+    (void)hint;
+    (void)flags;
+    FAKE_DRIVER_CALL("cuMemAddressReserve", reserve(base, bytes));
+}
+
+/* The range stays reserved, so that any later use of it faults. */
+static CUresult free_range(CUdeviceptr base, size_t bytes) {
+    for (const piece *at = pieces; at != NULL; at = at->next) {
+        if (at->start - base < bytes) {
+            return CUDA_ERROR_INVALID_VALUE;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult address_free(CUdeviceptr base, size_t bytes) {
+    FAKE_DRIVER_CALL("cuMemAddressFree", free_range(base, bytes));
+}
+
+/* A handle is just its size. */
+static CUresult create(CUmemGenericAllocationHandle *handle, size_t bytes,
+                       const CUmemAllocationProp *kind, unsigned long long flags) {
+    (void)kind;
+    (void)flags;
+    FAKE_DRIVER_CALL("cuMemCreate", fake_cuda.largest_pin != 0 && bytes > fake_cuda.largest_pin
+                                        ? CUDA_ERROR_OUT_OF_MEMORY
+                                        : (*handle = bytes, CUDA_SUCCESS));
+}
+
+static CUresult release(CUmemGenericAllocationHandle handle) {
+    return handle != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult add(CUdeviceptr base, size_t bytes, CUmemGenericAllocationHandle handle) {
+    if (bytes != handle || (base | bytes) % GRANULE != 0 || *find(base) != NULL ||
+        *find(base + bytes - 1) != NULL) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    piece *added = fake_new(sizeof *added);
+    *added = (piece){pieces, base, bytes, 0};
+    pieces = added;
+    return CUDA_SUCCESS;
+}
+
+static CUresult map(CUdeviceptr base, size_t bytes, size_t offset,
+                    CUmemGenericAllocationHandle handle, unsigned long long flags) {
+    (void)offset;
+    (void)flags;
+    FAKE_DRIVER_CALL("cuMemMap", add(base, bytes, handle));
+}
+
+static bool is_whole(const piece *found, CUdeviceptr base, size_t bytes) {
+    return found != NULL && found->start == base && found->bytes == bytes;
+}
+
+static CUresult grant(CUdeviceptr base, size_t bytes, const CUmemAccessDesc *access, size_t count) {
+    piece *found = *find(base);
+    if (!is_whole(found, base, bytes)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (access[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
+            found->devices |= 1U << access[i].location.id;
+        } else {
+            mprotect((void *)found->start, bytes, PROT_READ | PROT_WRITE);
+            madvise((void *)found->start, bytes, MADV_HUGEPAGE);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_access(CUdeviceptr base, size_t bytes, const CUmemAccessDesc *access,
+                           size_t count) {
+    FAKE_DRIVER_CALL("cuMemSetAccess", grant(base, bytes, access, count));
+}
+
+/* Unlike an unregistration, it waits for nothing. */
+static CUresult drop(CUdeviceptr base, size_t bytes) {
+    piece **link = find(base);
+    piece *gone = *link;
+    if (!is_whole(gone, base, bytes)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (fake_work_touches((void *)gone->start, bytes)) {
+        fake_abort("a piece was unmapped under a queued copy");
+    }
+    blank(base, bytes);
+    *link = gone->next;
+    free(gone);
+    return CUDA_SUCCESS;
+}
+
+static CUresult unmap(CUdeviceptr base, size_t bytes) {
+    FAKE_DRIVER_CALL("cuMemUnmap", drop(base, bytes));
+}
+
+const fake_entry fake_piece_entries[] = {
+    FAKE_ENTRY("cuMemGetAllocationGranularity", get_granularity),
+    FAKE_ENTRY("cuMemAddressReserve", address_reserve),
+    FAKE_ENTRY("cuMemAddressFree", address_free),
+    FAKE_ENTRY("cuMemCreate", create),
+    FAKE_ENTRY("cuMemRelease", release),
+    FAKE_ENTRY("cuMemMap", map),
+    FAKE_ENTRY("cuMemSetAccess", set_access),
+    FAKE_ENTRY("cuMemUnmap", unmap),
+    {NULL, NULL},
+};
