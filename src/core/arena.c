@@ -16,18 +16,18 @@ pin_status pin_arena_create(pin_pool *pool) {
     /* Twice the budget, so that holes seldom leave a request without a place. */
     size_t size = pin_round_up(2 * pin_min(pool->limit, pool->usable_memory) + 1, PIN_GRANULE);
     pin_segment *arena = calloc(1, sizeof *arena);
-    pin_granule *granules = calloc(size / PIN_GRANULE, sizeof *granules);
-    pin_status status = arena && granules ? PIN_OK : PIN_FAIL_MALLOC("an expandable segment");
-    if (status == PIN_OK) {
-        arena->granules = granules;
-        arena->region.size = size;
-        status = pool->backend.ops->reserve_range(&pool->backend, &arena->region);
+    if (arena == NULL ||
+        (arena->granules = calloc(size / PIN_GRANULE, sizeof *arena->granules)) == NULL) {
+        free(arena);
+        return PIN_FAIL_MALLOC("an expandable segment");
     }
+    arena->region.size = size;
+    pin_status status = pool->backend.ops->reserve_range(&pool->backend, &arena->region);
     if (status == PIN_OK && (status = pin_heap_add(&pool->heap, arena)) != PIN_OK) {
         pool->backend.ops->release_range(&arena->region);
     }
     if (status != PIN_OK) {
-        free(granules);
+        free(arena->granules);
         free(arena);
         return status;
     }

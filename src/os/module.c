@@ -15,6 +15,7 @@ void pin_keep_module_loaded(void) {
     Dl_info module;
     if (!atomic_exchange(&kept, true) && dlopen != NULL && dladdr != NULL &&
         dladdr(&kept, &module) != 0 &&
+        /* cppcheck-suppress leakReturnValNotUsed ; never closing it is the point */
         dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == NULL) {
         /* We are in the program itself. The message is not the caller's to find. */
         dlerror();

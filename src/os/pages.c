@@ -84,6 +84,7 @@ pin_status pin_pages_back(char *base, size_t bytes) {
 }
 
 bool pin_pages_blank(char *base, size_t bytes) {
+    /* cppcheck-suppress leakReturnValNotUsed ; the caller has the address */
     return mmap(base, bytes, PROT_NONE, BLANK_FLAGS | MAP_FIXED, -1, 0) == base;
 }
 

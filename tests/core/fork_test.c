@@ -54,7 +54,9 @@ static void settle_estate(void *argument) {
         /* The pages did not come along, and nothing else can be mapped in their place. */
         char *page = (char *)pin_round_down((uintptr_t)left->blocks[i], 64 * KIB);
         REQUIRE(pin_access_to(page, 1) == PIN_ACCESS_NONE || !left->pages_can_stay_behind);
-        REQUIRE(mmap(page, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != page);
+        void *mapped = mmap(page, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        REQUIRE(mapped != page);
+        munmap(mapped, 1);
         REQUIRE((i == 0 ? pin_free_after(left->blocks[i], NULL) : pin_free(left->blocks[i])) ==
                 PIN_OK);
         REQUIRE(pin_free(left->blocks[i]) == PIN_ERR_UNKNOWN_POINTER);

@@ -47,8 +47,9 @@ size_t fake_piece_bytes(void) {
 
 /* mmap64, because a test may be making mmap fail for the library. */
 static void *blank(uintptr_t at, size_t bytes) {
-    return mmap64((void *)at, bytes, PROT_NONE,
-                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at != 0 ? MAP_FIXED : 0), -1, 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at != 0 ? MAP_FIXED : 0);
+    /* cppcheck-suppress invalidFunctionArg ; -1 is right for anonymous memory */
+    return mmap64((void *)at, bytes, PROT_NONE, flags, -1, 0);
 }
 
 static CUresult get_granularity(size_t *granule, const CUmemAllocationProp *kind,
@@ -155,6 +156,7 @@ static CUresult drop(CUdeviceptr base, size_t bytes) {
     if (fake_work_touches((void *)gone->start, bytes)) {
         fake_abort("a piece was unmapped under a queued copy");
     }
+    /* cppcheck-suppress leakReturnValNotUsed ; it stays part of the reserved range */
     blank(base, bytes);
     *link = gone->next;
     free(gone);

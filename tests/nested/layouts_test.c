@@ -47,7 +47,7 @@ static void try_every_way(pin_pool *pool, pin_stream stream, const trial *made) 
     check_and_free(batch, made);
 
     void *device = device_alloc(made->bytes);
-    char *copy = malloc(made->bytes);
+    char *copy = malloc(pin_max(made->bytes, 1));
     assert_non_null(copy);
     memset(copy, 0xdd, made->bytes);
     device_write(device, copy, made->bytes);

@@ -12,7 +12,7 @@ static void *load_use_and_unload(void *path) {
     void *symbol = plugin != NULL ? dlsym(plugin, "plugin_work") : NULL;
     if (symbol == NULL) {
         puts(dlerror());
-        return NULL;
+        _exit(1);
     }
     int (*work)(void) = NULL;
     memcpy(&work, &symbol, sizeof work);
