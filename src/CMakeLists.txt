@@ -5,13 +5,14 @@ add_library(pinalloc_objects OBJECT
   os/module.c os/numa.c os/pages.c os/textfile.c os/trace.c os/workers.c
   backend/host/host.c backend/open.c backend/region.c
   core/accounting.c core/address_map.c core/adopt.c core/arena.c core/block.c core/census.c
-  core/copy.c core/fences.c core/fork.c core/free_index.c core/graph_holds.c core/group.c
-  core/grow.c core/growth.c core/heap.c core/leak_check.c core/miss.c core/options.c
+  core/copy.c core/copy_queue.c core/fences.c core/fork.c core/free_index.c core/graph_holds.c
+  core/group.c core/grow.c core/growth.c core/heap.c core/leak_check.c core/miss.c core/options.c
   core/placement.c core/pool.c core/quantity.c core/recycle.c core/registry.c core/reserve.c
   core/reset.c core/segments.c core/shortage.c core/snapshot.c core/span.c core/tags.c
   core/thread_cache.c core/transfer.c core/wait.c
-  nested/batch.c nested/fill.c nested/gather.c nested/line_copy.c nested/pack.c nested/padded.c
-  nested/plan.c nested/survey.c nested/tables.c nested/values.c nested/view.c nested/writer.c)
+  nested/batch.c nested/capacity.c nested/fill.c nested/gather.c nested/into.c nested/line_copy.c
+  nested/pack.c nested/padded.c nested/plan.c nested/survey.c nested/tables.c nested/upload.c
+  nested/values.c nested/view.c nested/writer.c)
 target_include_directories(pinalloc_objects PUBLIC . ../include)
 target_compile_options(pinalloc_objects PRIVATE -fno-plt -fno-semantic-interposition)
 set_target_properties(pinalloc_objects PROPERTIES
@@ -28,8 +29,8 @@ endif()
 
 if(PINALLOC_HAVE_CUDA)
   target_sources(pinalloc_objects PRIVATE
-    backend/cuda/driver.c backend/cuda/memory.c backend/cuda/open.c backend/cuda/pieces.c
-    backend/cuda/scope.c backend/cuda/stream.c)
+    backend/cuda/copy_list.c backend/cuda/driver.c backend/cuda/memory.c backend/cuda/open.c
+    backend/cuda/pieces.c backend/cuda/scope.c backend/cuda/stream.c)
   target_include_directories(pinalloc_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   find_path(PINALLOC_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(PINALLOC_NVTX_INCLUDE_DIR)

@@ -37,7 +37,8 @@ PIN_API pin_status pin_alloc(pin_pool *pool, size_t bytes, void **out);
 PIN_API pin_status pin_alloc_aligned(pin_pool *pool, size_t bytes, size_t alignment, void **out);
 
 /* Returns a block to its pool, which hands it out again only after every fenced copy that touched
- * it has finished. NULL is fine. Never waits for the device and makes no CUDA call.
+ * it has finished. NULL is fine. Never waits and makes no CUDA call, except with free=sync: it then
+ * waits for the device first, and if that fails, frees the block for good with PIN_ERR_DEVICE.
  * PIN_ERR_UNKNOWN_POINTER: not the start of a live block.
  * PIN_ERR_INVALID: it is a batch's block or a registered range, which have calls of their own. */
 PIN_API pin_status pin_free(void *block);

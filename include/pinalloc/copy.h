@@ -26,6 +26,25 @@ PIN_API pin_status pin_copy_to_device(void *device, const void *host, size_t byt
 PIN_API pin_status pin_copy_to_host(void *host, const void *device, size_t bytes,
                                     pin_stream stream);
 
+typedef enum pin_direction {
+    PIN_TO_DEVICE = 0,
+    PIN_TO_HOST = 1
+} pin_direction;
+
+/* One range to copy. This struct never grows. */
+typedef struct pin_copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+} pin_copy;
+
+/* Queues every copy of the list, with one fence for each block. The copies run in no order among
+ * themselves, so their destinations must not overlap. The list may be reused on return.
+ * Fails as pin_copy_to_device() does. The host side of every copy is checked before any is queued;
+ * if the driver then refuses one, others may have been queued and fenced. */
+PIN_API pin_status pin_copy_many(const pin_copy *copies, size_t count, pin_direction direction,
+                                 pin_stream stream);
+
 /* Keeps the block from being reused until the work now queued on `stream` has finished. Call it
  * after your own copy or kernel launch. The stream may be destroyed afterwards. Does not wait.
  * PIN_ERR_UNKNOWN_POINTER: no live block there. After any other failure the block stays usable, but

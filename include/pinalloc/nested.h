@@ -54,6 +54,13 @@ typedef struct pin_tensor {
     const int64_t *strides; /* in bytes, of any sign or zero; NULL for C order */
 } pin_tensor;
 
+typedef enum pin_field_flag {
+    /* The items stay unchanged until the upload has finished, so pin_nested_to_device() may send
+     * the large ones that lie in live blocks straight from there. The pinned batch then lacks that
+     * field's values. */
+    PIN_ITEMS_UNCHANGED = 1
+} pin_field_flag;
+
 /* Items of one type and rank, such as a batch's tokens or its labels. */
 typedef struct pin_field {
     size_t struct_size;
@@ -63,19 +70,25 @@ typedef struct pin_field {
     size_t count;
     int32_t layout;        /* a pin_layout */
     int32_t offsets_dtype; /* PIN_INT64 or PIN_INT32 */
-    const void *pad_value; /* one element, for PIN_PADDED; NULL for zero */
+    const void *pad_value; /* one element, for padding and spare values; NULL for zero */
+    /* Room to leave, so that the field's parts stay where they are from batch to batch. With 0 or
+     * NULL there is just enough. docs/serving.md says which of them each layout needs. */
+    size_t capacity_items;
+    size_t capacity_rows;          /* of all items together; in a strided field, elements */
+    const int64_t *capacity_shape; /* of one item: ndim entries, -1 for an axis without one */
+    uint64_t flags;                /* pin_field_flags */
 } pin_field;
 
 #define PIN_FIELD_INIT                                                                             \
-    { sizeof(pin_field), 0, 0, NULL, 0, PIN_JAGGED, PIN_INT64, NULL }
+    { sizeof(pin_field), 0, 0, NULL, 0, PIN_JAGGED, PIN_INT64, NULL, 0, 0, NULL, 0 }
 
 /* One field of a packed batch. */
 typedef struct pin_view {
     size_t struct_size;
     void *values;
     size_t values_bytes;
-    void *offsets;  /* count + 1 entries of offsets_dtype; NULL for PIN_PADDED */
-    int64_t *sizes; /* count x ndim; NULL for PIN_JAGGED */
+    void *offsets;  /* slots + 1 entries of offsets_dtype; NULL for PIN_PADDED */
+    int64_t *sizes; /* slots x ndim; NULL for PIN_JAGGED */
     size_t count;
     int64_t max_rows; /* the largest first dimension; a scalar counts as one row */
     int32_t dtype;
@@ -83,18 +96,16 @@ typedef struct pin_view {
     int32_t ndim; /* of an item */
     int32_t layout;
     int32_t element_bytes;
-    /* The values as one dense C-order array. Jagged: (all rows, the other dimensions...).
-     * Strided: (all elements). Padded: (count, the largest of each dimension...). */
+    /* The values as one dense C-order array, spare ones included. Jagged: (all rows, the other
+     * dimensions...). Strided: (all elements). Padded: (slots, the largest of each dimension...).
+     */
     int32_t values_ndim;
     int64_t values_shape[PIN_MAX_NDIM + 1];
+    size_t slots; /* capacity_items, or without one, count. The spare slots hold empty items. */
 } pin_view;
 
 #define PIN_VIEW_INIT                                                                              \
-    {                                                                                              \
-        sizeof(pin_view), NULL, 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, {                           \
-            0                                                                                      \
-        }                                                                                          \
-    }
+    { sizeof(pin_view), NULL, 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, {0}, 0 }
 
 /* One item of a packed batch. */
 typedef struct pin_item {
@@ -119,7 +130,7 @@ typedef struct pin_batch pin_batch;
  * may reuse the items on return. Blocks while it packs, and as pin_alloc() does.
  * All input is checked before a byte moves, and the message names the field and the item.
  * PIN_ERR_INVALID: a null pointer, an unknown type or layout, a negative or mismatched shape.
- * PIN_ERR_OVERFLOW: a size past 2^63 - 1, or int32 offsets past 2^31 - 1. */
+ * PIN_ERR_OVERFLOW: a size past 2^63 - 1, int32 offsets past 2^31 - 1, or a capacity exceeded. */
 PIN_API pin_status pin_nested(pin_pool *pool, const pin_field *fields, size_t field_count,
                               pin_batch **out);
 
@@ -132,8 +143,18 @@ PIN_API pin_status pin_nested_size(const pin_field *fields, size_t field_count, 
 PIN_API pin_status pin_nested_reserve(pin_pool *pool, const pin_field *fields, size_t field_count,
                                       pin_batch **out);
 
+/* As pin_nested(), but packs into `capacity` bytes of a live block or registered range of the
+ * caller's, from a multiple of 64, and takes nothing from the pool. First waits for the block's
+ * fences: after launching a graph that reads it, call pin_fence().
+ * `out` may be NULL. Otherwise the batch borrows the block, which must outlive it.
+ * PIN_ERR_INVALID also if the batch does not fit or an item lies in its place; the block is then
+ * untouched. PIN_ERR_UNKNOWN_POINTER: no live block there. PIN_ERR_DEVICE: as in pin_wait(). */
+PIN_API pin_status pin_nested_into(const pin_field *fields, size_t field_count, void *block,
+                                   size_t capacity, pin_batch **out);
+
 /* As pin_nested(), and copies the batch to `device` on `stream` while it packs. Returns when the
- * last piece is queued; the items may be reused and the batch freed at once.
+ * last piece is queued; the batch may be freed at once, and the items reused unless their field has
+ * PIN_ITEMS_UNCHANGED.
  * PIN_ERR_INVALID also if `capacity` is less than the batch's size; the device is then untouched.
  * Otherwise fails as pin_nested() and pin_copy_to_device() do. */
 PIN_API pin_status pin_nested_to_device(pin_pool *pool, const pin_field *fields, size_t field_count,
@@ -148,16 +169,17 @@ PIN_API size_t pin_batch_field_count(const pin_batch *batch);
 
 /* Fills `out` (PIN_VIEW_INIT) with pointers into the copy of the batch at `base`, which is not read
  * and may be on the device; NULL means the pinned block. They last as long as that copy does.
- * PIN_ERR_INVALID: no such field. */
+ * `values` is NULL if the pinned block lacks them. PIN_ERR_INVALID: no such field. */
 PIN_API pin_status pin_batch_view(const pin_batch *batch, size_t field, void *base, pin_view *out);
 
 /* Fills `out` (PIN_ITEM_INIT) with one item's place in the pinned block.
- * PIN_ERR_INVALID: no such field or item, or the block's tables have been overwritten. */
+ * PIN_ERR_INVALID: no such field or item, the block lacks the field's values, or its tables have
+ * been overwritten. */
 PIN_API pin_status pin_batch_item(const pin_batch *batch, size_t field, size_t index,
                                   pin_item *out);
 
-/* Ends the batch and frees its block. Safe while copies are in flight; NULL is fine. Never waits.
- */
+/* Ends the batch, and frees its block unless that is borrowed. Safe while copies are in flight;
+ * NULL is fine. Waits only as pin_free() does. */
 PIN_API void pin_batch_free(pin_batch *batch);
 
 #ifdef __cplusplus

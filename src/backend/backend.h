@@ -58,10 +58,18 @@ typedef struct pin_lane {
     pin_scope scope;
 } pin_lane;
 
-typedef enum pin_direction {
-    PIN_TO_DEVICE,
-    PIN_TO_HOST
-} pin_direction;
+/* Copies in one direction, as the driver takes them. */
+typedef struct pin_copy_list {
+    void **to;
+    const void **from;
+    size_t *bytes;
+    size_t count;
+} pin_copy_list;
+
+typedef struct pin_device_range {
+    uintptr_t start;
+    size_t bytes;
+} pin_device_range;
 
 typedef struct pin_backend pin_backend;
 
@@ -93,7 +101,14 @@ typedef struct pin_backend_ops {
     /* Of the pool's context as it is now; 0 between a reset and its next use. */
     pin_status (*context_id)(const pin_backend *backend, uint64_t *id);
     pin_status (*free_device_memory)(const pin_backend *backend, size_t *bytes);
-    /* These two need a lane entered. */
+    /* Waits for all work on the device, as cudaFreeHost() does. */
+    pin_status (*wait_for_device)(const pin_backend *backend);
+    /* With PIN_ERR_UNSUPPORTED nothing was queued, and with any other failure some may be. After
+     * that one and PIN_ERR_INVALID, which set no message, use copy(). */
+    pin_status (*copy_list)(const pin_backend *backend, const pin_lane *lane,
+                            const pin_copy_list *list);
+    /* These three need a lane entered. An allocation that is not found is empty. */
+    pin_device_range (*allocation_at)(const void *device);
     pin_status (*current_device)(int *device);
     pin_status (*share_piece)(char *base, size_t bytes, int device);
     pin_status (*event_create)(const pin_lane *lane, void **event);
@@ -112,6 +127,7 @@ struct pin_backend {
     int node;   /* the device's nearest, or PIN_NO_NODE */
     void *context;
     bool can_lock;
+    bool can_copy_lists;
 };
 
 /* A backend holds nothing that needs closing. */

@@ -200,7 +200,8 @@ static PIN_NOINLINE pin_status free_cold(void *pointer) {
     }
     pin_span *block = NULL;
     PIN_TRY(pin_block_find_freeable(pointer, &block));
-    return pin_block_release(block, PIN_OWNER_CALLER) ? PIN_OK : fail_not_live(pointer);
+    pin_status status = pin_block_prepare_to_free(block);
+    return pin_block_release(block, PIN_OWNER_CALLER) ? status : fail_not_live(pointer);
 }
 
 /* The common case of pin_block_release(), with a single locked instruction, which is what
@@ -246,8 +247,9 @@ pin_status pin_block_hold(const void *pointer, pin_span **block) {
     return PIN_OK;
 }
 
-pin_status pin_block_check_readable(const pin_span *block) {
-    if (block->pool->inherited && !block->pool->options.inherit) {
+pin_status pin_block_check_readable(const void *pointer) {
+    const pin_span *block = pin_map_find(pointer);
+    if (block != NULL && block->pool->inherited && !block->pool->options.inherit) {
         return PIN_FAIL(PIN_ERR_FORKED, "a forked child can read the parent's blocks only if their "
                                         "pool was created with inherit=on");
     }

@@ -14,11 +14,17 @@ bool pin_block_release(pin_span *block, size_t owner);
 /* The live block around `pointer`, with a hold that the caller must drop or pass on. */
 pin_status pin_block_hold(const void *pointer, pin_span **block);
 
+/* With free=sync, waits for the device. If that fails, the block is lost. */
+pin_status pin_block_prepare_to_free(pin_span *block);
+
+/* Waits for the fences of a held block, whatever graphs use it. */
+pin_status pin_block_wait_for_fences(pin_span *block);
+
 /* pin_wait() with no end, and with time for a graph that was just destroyed to let go. */
 pin_status pin_block_wait_to_leave(const void *pointer);
 
-/* Fails in a forked child that did not get the block's pages. */
-pin_status pin_block_check_readable(const pin_span *block);
+/* Fails in a forked child that did not get the pages of the block there, if there is one. */
+pin_status pin_block_check_readable(const void *pointer);
 
 /* Fails as pin_free() would, without freeing. */
 pin_status pin_block_find_freeable(const void *pointer, pin_span **found);

@@ -16,6 +16,7 @@ typedef struct pin_options {
     int64_t fraction; /* billionths */
     uint64_t wait;    /* nanoseconds */
     int64_t manual_release;
+    int64_t sync_free;
     int64_t threads;
     int64_t inherit;
     int64_t fallback;

@@ -28,6 +28,7 @@ static void set_options_locked(pin_pool *pool, pin_options options) {
     }
     pool->options = options;
     pool->threads = (size_t)options.threads;
+    pool->sync_free = options.sync_free != 0;
     pool->limit = options.limit != PIN_AUTO
                       ? (uint64_t)options.limit
                       : pin_share_of(pool->usable_memory, (uint64_t)options.fraction);
@@ -113,6 +114,7 @@ pin_status pin_pool_configure(pin_pool *pool, const char *options) {
     pin_status status = pin_options_change(options, &changed);
     if (status == PIN_OK) {
         set_options_locked(pool, changed);
+        pin_caches_open_or_close_locked(pool);
         pin_segments_release_excess_locked(pool);
     }
     pthread_mutex_unlock(&pool->lock);

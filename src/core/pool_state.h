@@ -27,6 +27,7 @@ struct pin_pool {
 
     pin_link registry_link; /* under pin_registry_lock */
     atomic_size_t threads;
+    atomic_bool sync_free;
 
     pthread_mutex_t lock; /* guards down to `caches` */
     pin_options options;

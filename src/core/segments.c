@@ -22,7 +22,7 @@ static void check_limit_locked(pin_pool *pool) {
     bool over = pool->pinned_bytes > pool->limit;
     if (over != pool->over_limit) {
         pool->over_limit = over;
-        pin_caches_set_closed_locked(pool, over);
+        pin_caches_open_or_close_locked(pool);
     }
 }
 

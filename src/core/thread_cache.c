@@ -31,8 +31,13 @@ void pin_cache_empty_locked(pin_cache *cache, pin_heap *heap) {
     atomic_store_explicit(&cache->weight, 0, memory_order_relaxed);
 }
 
-static unsigned char standing_claim(const pin_pool *pool, bool closed) {
-    return (pool->has_barrier ? 0 : PIN_CLAIM_OWN_BARRIER) | (closed ? PIN_CLAIM_CLOSED : 0);
+static bool are_closed(const pin_pool *pool) {
+    return pool->over_limit || pool->sync_free;
+}
+
+static unsigned char standing_claim(const pin_pool *pool) {
+    return (pool->has_barrier ? 0 : PIN_CLAIM_OWN_BARRIER) |
+           (are_closed(pool) ? PIN_CLAIM_CLOSED : 0);
 }
 
 static bool claim_those_with_blocks(pin_pool *pool) {
@@ -70,16 +75,16 @@ void pin_caches_drain_locked(pin_pool *pool) {
     }
 }
 
-void pin_caches_set_closed_locked(pin_pool *pool, bool closed) {
+void pin_caches_open_or_close_locked(pin_pool *pool) {
     PIN_FOR_EACH(link, &pool->caches) {
-        PIN_OWNER_OF(link, pin_cache, link)->claim = standing_claim(pool, closed);
+        PIN_OWNER_OF(link, pin_cache, link)->claim = standing_claim(pool);
     }
 }
 
 void pin_cache_put_slow(pin_cache *cache, pin_span *span) {
     pin_pool *pool = span->pool;
     pthread_mutex_lock(&pool->lock);
-    if (cache == NULL || pool->over_limit || span->size_class >= PIN_CLASS_COUNT) {
+    if (cache == NULL || are_closed(pool) || span->size_class >= PIN_CLASS_COUNT) {
         pin_heap_give(&pool->heap, span);
     } else {
         /* All of it, or sizes that are no longer asked for would keep the room for good. */
@@ -151,7 +156,7 @@ pin_cache *pin_cache_create(pin_pool *pool) {
     cache->next = pin_thread_caches;
     pin_thread_caches = cache;
     pthread_mutex_lock(&pool->lock);
-    cache->claim = standing_claim(pool, pool->over_limit);
+    cache->claim = standing_claim(pool);
     pin_list_append(&pool->caches, &cache->link);
     pthread_mutex_unlock(&pool->lock);
     return cache;

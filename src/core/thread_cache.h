@@ -52,8 +52,9 @@ void pin_cache_put_slow(pin_cache *cache, pin_span *span);
 void pin_cache_empty_locked(pin_cache *cache, pin_heap *heap);
 void pin_caches_drain_locked(pin_pool *pool);
 
-/* A closed cache takes and gives nothing. */
-void pin_caches_set_closed_locked(pin_pool *pool, bool closed);
+/* A closed cache takes and gives nothing, which keeps the warm path from having to ask whether the
+ * pool is over its limit or has free=sync. Call this when either changes. */
+void pin_caches_open_or_close_locked(pin_pool *pool);
 
 /* For an unused pool, with the registry locked too. Each thread frees its own cache later. */
 void pin_caches_orphan_locked(pin_pool *pool);

@@ -67,6 +67,30 @@ pin_status pin_wait(const void *inside_block, int timeout_ms) {
     return wait_for(inside_block, timeout_ms, 0);
 }
 
+pin_status pin_block_wait_for_fences(pin_span *block) {
+    pin_trace_begin("wait", block->requested);
+    pin_status status = wait_for_fences(block, -1);
+    pin_trace_end();
+    return status;
+}
+
+pin_status pin_block_prepare_to_free(pin_span *block) {
+    pin_pool *pool = block->pool;
+    const pin_backend *backend = &pool->backend;
+    if (!pool->sync_free || backend->ops->wait_for_device == NULL || pool->inherited ||
+        !pin_span_try_hold(block)) {
+        return PIN_OK;
+    }
+    pin_trace_begin("wait", block->requested);
+    pin_status status = backend->ops->wait_for_device(backend);
+    pin_trace_end();
+    if (status != PIN_OK) {
+        pin_fences_lose(&pool->fences, block);
+    }
+    pin_pool_unhold(block);
+    return status;
+}
+
 pin_status pin_block_wait_to_leave(const void *pointer) {
     return wait_for(pointer, -1, PIN_GRAPH_GRACE_TIME);
 }

@@ -4,8 +4,8 @@
 #include "core/block.h"
 #include "core/fork.h"
 #include "core/registry.h"
-#include "core/transfer.h"
 #include "nested/pack.h"
+#include "nested/upload.h"
 #include "os/trace.h"
 
 #include <stdlib.h>
@@ -17,49 +17,34 @@ typedef struct destination {
     pin_stream stream;
 } destination;
 
-typedef struct upload_state {
-    pin_transfer transfer;
-    char *device;
-} upload_state;
-
-static pin_status send_piece(void *context, size_t start, size_t bytes) {
-    upload_state *upload = context;
-    return pin_transfer_copy(&upload->transfer, PIN_TO_DEVICE, upload->device + start,
-                             upload->transfer.block->base + start, bytes);
-}
-
-static pin_status pack_and_upload(const pin_plan *plan, const pin_batch *batch, pin_crew crew,
-                                  const destination *to) {
-    upload_state upload = {.device = to->device};
-    pin_span *block = NULL;
-    PIN_TRY(pin_block_hold(batch->data, &block));
-    PIN_TRY(pin_transfer_begin(&upload.transfer, block, to->stream, false));
-    pin_status status = PIN_OK;
-    if (upload.transfer.lane.capturing) {
-        /* Nothing runs until the graph does, so pieces would only add nodes. */
-        pin_pack(plan, batch->data, crew, NULL);
-        status = send_piece(&upload, 0, plan->header->bytes);
-    } else {
-        status = pin_pack(plan, batch->data, crew, &(pin_sink){send_piece, &upload});
-    }
-    return pin_transfer_end(&upload.transfer, status);
-}
-
-static pin_status allocate_batch(pin_pool *pool, const pin_batch_header *header, pin_batch **out) {
+pin_status pin_batch_create(const pin_batch_header *header, char *data, pin_batch **out) {
     size_t header_bytes = pin_header_bytes(header->field_count);
-    pin_batch *batch = malloc(sizeof *batch + header_bytes);
+    pin_batch *batch = *out = malloc(sizeof *batch + header_bytes + header->field_count);
     if (batch == NULL) {
         return PIN_FAIL_MALLOC("a batch's record");
     }
-    pin_status status =
-        pin_block_allocate(pool, header->bytes, PIN_PART_ALIGNMENT, PIN_OWNER_BATCH, &batch->block);
+    *batch = (pin_batch){.data = data,
+                         .header = memcpy(batch + 1, header, header_bytes),
+                         .lacks_values =
+                             memset((char *)(batch + 1) + header_bytes, 0, header->field_count)};
+    return PIN_OK;
+}
+
+static void free_block(void *block) {
+    pin_block_prepare_to_free(block);
+    pin_block_release(block, PIN_OWNER_BATCH);
+}
+
+static pin_status allocate_batch(pin_pool *pool, const pin_batch_header *header, pin_batch **out) {
+    pin_span *block = NULL;
+    PIN_TRY(pin_block_allocate(pool, header->bytes, PIN_PART_ALIGNMENT, PIN_OWNER_BATCH, &block));
+    pin_status status = pin_batch_create(header, block->base, out);
     if (status != PIN_OK) {
-        free(batch);
+        pin_block_release(block, PIN_OWNER_BATCH);
         return status;
     }
-    batch->data = batch->block->base;
-    batch->header = memcpy(batch + 1, header, header_bytes);
-    *out = batch;
+    (*out)->give_back = free_block;
+    (*out)->source = block;
     return PIN_OK;
 }
 
@@ -75,7 +60,7 @@ static pin_status carry_out(pin_pool *pool, const pin_plan *plan, const destinat
     PIN_TRY(allocate_batch(pool, plan->header, &batch));
     pin_crew crew = pin_pool_crew(pool);
     pin_trace_begin("pack", plan->header->bytes);
-    pin_status status = to != NULL ? pack_and_upload(plan, batch, crew, to)
+    pin_status status = to != NULL ? pin_pack_and_upload(plan, batch, crew, to->device, to->stream)
                                    : pin_pack(plan, batch->data, crew, NULL);
     pin_trace_end();
     if (status != PIN_OK) {
@@ -133,12 +118,12 @@ pin_status pin_nested_size(const pin_field *fields, size_t field_count, size_t *
 }
 
 pin_status pin_batch_check_readable(const pin_batch *batch) {
-    return pin_block_check_readable(batch->block);
+    return pin_block_check_readable(batch->data);
 }
 
 void pin_batch_free(pin_batch *batch) {
-    if (batch != NULL) {
-        pin_block_release(batch->block, PIN_OWNER_BATCH);
-        free(batch);
+    if (batch != NULL && batch->give_back != NULL) {
+        batch->give_back(batch->source);
     }
+    free(batch);
 }

@@ -38,6 +38,19 @@ static pin_part_writer *values_writer(const pin_plan *plan, const pin_field_plan
     return plan->with_values ? pin_write_values : skip_values;
 }
 
+/* The sizes of spare slots are zero, like the bytes between parts. */
+static void fill_field(progress *fill, const pin_field_plan *plan, pin_part_writer *write_values) {
+    const pin_field_record *record = plan->record;
+    size_t sizes_bytes = record->count * (size_t)record->ndim * sizeof(int64_t);
+    pin_part sizes = {record->sizes.at, pin_min(record->sizes.bytes, sizes_bytes)};
+    pin_part used = {record->values.at, plan->used_bytes};
+    pin_part spare = {used.at + used.bytes, record->values.bytes - used.bytes};
+    fill_part(fill, plan, record->offsets, pin_write_offsets);
+    fill_part(fill, plan, sizes, pin_write_sizes);
+    fill_part(fill, plan, used, write_values);
+    fill_part(fill, plan, spare, pin_write_only_padding);
+}
+
 static size_t first_field_past(const pin_batch_header *header, size_t at) {
     size_t low = 0;
     for (size_t high = header->field_count; low < high;) {
@@ -68,9 +81,7 @@ void pin_fill(const pin_plan *plan, char *batch, size_t start, size_t end,
     for (size_t i = first_field_past(header, start); i < header->field_count && fill.at < end;
          i++) {
         const pin_field_plan *field = &plan->fields[i];
-        fill_part(&fill, field, field->record->offsets, pin_write_offsets);
-        fill_part(&fill, field, field->record->sizes, pin_write_sizes);
-        fill_part(&fill, field, field->record->values, values_writer(plan, field));
+        fill_field(&fill, field, values_writer(plan, field));
     }
     zero_up_to(&fill, end);
     pin_writer_finish(&fill.writer);

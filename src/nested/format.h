@@ -56,6 +56,12 @@ static inline size_t pin_element_bytes(int32_t dtype) {
     return (size_t)dtype < sizeof sizes ? sizes[dtype] : 0;
 }
 
+static inline size_t pin_slots(const pin_field_record *record) {
+    return record->layout == PIN_PADDED
+               ? (size_t)record->values_shape[0]
+               : record->offsets.bytes / (record->offsets_dtype == PIN_INT32 ? 4 : 8) - 1;
+}
+
 static inline int32_t pin_values_ndim(const pin_field_record *record) {
     if (record->layout == PIN_PADDED) {
         return record->ndim + 1;

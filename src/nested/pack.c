@@ -25,6 +25,7 @@
 typedef struct packing {
     const pin_plan *plan;
     char *batch;
+    pin_holes holes;
     size_t bytes;
     size_t chunk_bytes;
     size_t chunk_count;
@@ -40,8 +41,12 @@ static bool pack_a_chunk(packing *work) {
         return false;
     }
     size_t start = chunk * work->chunk_bytes;
-    pin_fill(work->plan, work->batch, start, pin_min(start + work->chunk_bytes, work->bytes),
-             work->copy_lines);
+    size_t end = pin_min(start + work->chunk_bytes, work->bytes);
+    for (pin_part run; (run = pin_next_solid(&work->holes, start, end)).bytes > 0;) {
+        start = pin_round_up(run.at + run.bytes, PIN_PART_ALIGNMENT);
+        pin_fill(work->plan, work->batch, pin_round_down(run.at, PIN_PART_ALIGNMENT), start,
+                 work->copy_lines);
+    }
     atomic_store_explicit(&work->finished[chunk], true, memory_order_release);
     return true;
 }
@@ -88,18 +93,19 @@ static pin_status pack_and_send(packing *work, const pin_sink *sink) {
     return PIN_OK;
 }
 
-size_t pin_pack_threads(const pin_plan *plan) {
-    size_t work = plan->header->bytes + plan->item_count * ITEM_WORK;
+/* How many threads the batch is worth, the caller included. */
+static size_t threads_for(const pin_plan *plan, const pin_holes *holes) {
+    size_t work = plan->header->bytes - holes->bytes + plan->item_count * ITEM_WORK;
     for (size_t i = 0; !plan->with_values && i < plan->header->field_count; i++) {
-        const pin_field_record *record = &plan->header->fields[i];
-        work -= record->layout == PIN_PADDED ? 0 : record->values.bytes;
+        work -= plan->fields[i].field.layout == PIN_PADDED ? 0 : plan->fields[i].used_bytes;
     }
     return work < SOLO_WORK ? 1 : work / WORK_A_THREAD;
 }
 
 pin_status pin_pack(const pin_plan *plan, char *batch, pin_crew crew, const pin_sink *sink) {
     size_t bytes = plan->header->bytes;
-    size_t threads = pin_min(pin_pack_threads(plan), crew.threads);
+    pin_holes holes = sink != NULL ? sink->holes : (pin_holes){NULL, 0, 0};
+    size_t threads = pin_min(threads_for(plan, &holes), crew.threads);
     size_t chunk_bytes = threads <= 1 ? LARGEST_CHUNK
                                       : pin_clamp(bytes / (threads * CHUNKS_A_THREAD),
                                                   SMALLEST_CHUNK, LARGEST_CHUNK);
@@ -107,6 +113,7 @@ pin_status pin_pack(const pin_plan *plan, char *batch, pin_crew crew, const pin_
     packing work;
     work.plan = plan;
     work.batch = batch;
+    work.holes = holes;
     work.bytes = bytes;
     work.chunk_bytes =
         pin_round_up(pin_max(chunk_bytes, pin_divide_up(bytes, MOST_CHUNKS)), 4 * PIN_KIB);

@@ -3,6 +3,7 @@
 #include "base/bits.h"
 #include "base/error.h"
 #include "base/sized.h"
+#include "nested/capacity.h"
 #include "nested/survey.h"
 
 #include <stdlib.h>
@@ -11,6 +12,21 @@
 /* More than any address space has room to describe. Below them, table sizes cannot overflow. */
 #define MOST_FIELDS ((size_t)1 << 24)
 #define MOST_ITEMS ((size_t)1 << 48)
+
+/* `bytes` is a multiple of 8. */
+static void *take_memory(pin_plan *plan, size_t bytes) {
+    if (bytes >= sizeof plan->scratch - plan->scratch_used) {
+        return malloc(bytes);
+    }
+    plan->scratch_used += bytes;
+    return (char *)plan->scratch + plan->scratch_used - bytes;
+}
+
+static void return_memory(const pin_plan *plan, void *memory) {
+    if ((uintptr_t)memory - (uintptr_t)plan->scratch >= sizeof plan->scratch) {
+        free(memory);
+    }
+}
 
 static pin_status check_field(const pin_field *field) {
     if (pin_element_bytes(field->dtype) == 0) {
@@ -29,9 +45,14 @@ static pin_status check_field(const pin_field *field) {
     if (field->items == NULL && field->count > 0) {
         return PIN_FAIL(PIN_ERR_INVALID, "items is NULL, but count is %zu", field->count);
     }
-    if (field->count > MOST_ITEMS) {
-        return PIN_FAIL(PIN_ERR_OVERFLOW, "count is %zu, more items than memory can hold",
-                        field->count);
+    if (field->count > MOST_ITEMS || field->capacity_items > MOST_ITEMS) {
+        return PIN_FAIL(PIN_ERR_OVERFLOW, "%s is %zu, more items than memory can hold",
+                        field->count > MOST_ITEMS ? "count" : "capacity_items",
+                        field->count > MOST_ITEMS ? field->count : field->capacity_items);
+    }
+    if ((field->flags & ~(uint64_t)PIN_ITEMS_UNCHANGED) != 0) {
+        return PIN_FAIL(PIN_ERR_INVALID, "flags is %#zx, which has bits that are no pin_field_flag",
+                        (size_t)field->flags);
     }
     return PIN_OK;
 }
@@ -52,17 +73,17 @@ static pin_status read_field(const pin_field *fields, size_t index, pin_field *f
     return check_field(field);
 }
 
-static void set_values_shape(pin_field_record *record, size_t units, const int64_t *largest) {
+static void set_values_shape(pin_field_record *record, const pin_room *room) {
     int64_t *shape = record->values_shape;
     if (record->layout == PIN_PADDED) {
-        memcpy(shape + 1, largest, (size_t)record->ndim * sizeof *shape);
-        shape[0] = (int64_t)record->count;
+        memcpy(shape + 1, room->shape, (size_t)record->ndim * sizeof *shape);
+        shape[0] = (int64_t)room->slots;
         return;
     }
     if (record->layout == PIN_JAGGED) {
-        memcpy(shape, largest, (size_t)record->ndim * sizeof *shape);
+        memcpy(shape, room->shape, (size_t)record->ndim * sizeof *shape);
     }
-    shape[0] = (int64_t)units;
+    shape[0] = (int64_t)room->units;
 }
 
 /* As with items, the extents that are not zero must make a size that fits. */
@@ -90,14 +111,14 @@ static bool place(pin_part *part, uint64_t *end) {
     return true;
 }
 
-static bool place_parts(pin_field_record *record, uint64_t *end) {
+static bool place_parts(pin_field_record *record, size_t slots, uint64_t *end) {
     bool fits = true;
     if (record->layout != PIN_PADDED) {
-        record->offsets.bytes = (record->count + 1) * pin_element_bytes(record->offsets_dtype);
+        record->offsets.bytes = (slots + 1) * pin_element_bytes(record->offsets_dtype);
         fits &= place(&record->offsets, end);
     }
     if (record->layout != PIN_JAGGED) {
-        record->sizes.bytes = record->count * (size_t)record->ndim * sizeof(int64_t);
+        record->sizes.bytes = slots * (size_t)record->ndim * sizeof(int64_t);
         fits &= place(&record->sizes, end);
     }
     return fits && place(&record->values, end);
@@ -108,14 +129,15 @@ static pin_status plan_field(pin_plan *batch, size_t index, pin_crew crew) {
     const pin_field *field = &plan->field;
     size_t groups = pin_divide_up(field->count, PIN_GROUP_ITEMS);
     plan->element_bytes = pin_element_bytes(field->dtype);
-    plan->group_starts = malloc((groups + 1) * sizeof *plan->group_starts);
+    plan->group_starts = take_memory(batch, (groups + 1) * sizeof *plan->group_starts);
     if (plan->group_starts == NULL) {
         return PIN_FAIL(PIN_ERR_OUT_OF_MEMORY,
                         "field %zu: out of host memory: malloc failed for a plan of %zu items",
                         index, field->count);
     }
-    int64_t largest[PIN_MAX_NDIM];
-    PIN_TRY(pin_survey(plan, index, batch->with_values, crew, largest));
+    pin_room room = {.slots = field->count};
+    PIN_TRY(pin_survey(plan, index, batch->with_values, crew, room.shape));
+    room.units = plan->group_starts[groups];
 
     pin_field_record *record = &batch->header->fields[index];
     *record = (pin_field_record){.dtype = field->dtype,
@@ -123,15 +145,17 @@ static pin_status plan_field(pin_plan *batch, size_t index, pin_crew crew) {
                                  .layout = field->layout,
                                  .offsets_dtype = field->offsets_dtype,
                                  .count = field->count,
-                                 .max_rows = field->ndim > 0 ? largest[0] : field->count > 0};
+                                 .max_rows = field->ndim > 0 ? room.shape[0] : field->count > 0};
     plan->record = record;
-    set_values_shape(record, plan->group_starts[groups], largest);
-    if (!measure_values(plan, record) || !place_parts(record, &batch->header->bytes)) {
-        return PIN_FAIL(PIN_ERR_OVERFLOW,
-                        "field %zu: its %zu items%s bring the batch past 2^63 - 1 bytes", index,
-                        field->count,
-                        field->layout == PIN_PADDED ? ", padded to the largest shape," : "");
+    PIN_TRY(pin_widen_to_capacity(field, index, &room));
+    set_values_shape(record, &room);
+    if (!measure_values(plan, record) || !place_parts(record, room.slots, &batch->header->bytes)) {
+        return PIN_FAIL(
+            PIN_ERR_OVERFLOW, "field %zu: its %zu items%s bring the batch past 2^63 - 1 bytes",
+            index, room.slots, field->layout == PIN_PADDED ? ", padded to the largest shape," : "");
     }
+    plan->used_bytes = plan->unit_bytes *
+                       (field->layout == PIN_PADDED ? field->count : plan->group_starts[groups]);
     batch->item_count += field->count;
     return PIN_OK;
 }
@@ -157,14 +181,15 @@ pin_status pin_plan_make(const pin_field *fields, size_t field_count, bool with_
         return PIN_FAIL(PIN_ERR_OVERFLOW, "field_count is %zu, and a batch holds at most %zu",
                         field_count, MOST_FIELDS);
     }
-    *plan = (pin_plan){.header = malloc(pin_header_bytes(field_count)),
-                       .fields = calloc(pin_max(field_count, 1), sizeof *plan->fields),
-                       .with_values = with_values};
-    if (plan->header == NULL || plan->fields == NULL) {
-        free(plan->header);
-        free(plan->fields);
+    size_t fields_bytes = field_count * sizeof *plan->fields;
+    plan->scratch_used = 0;
+    plan->item_count = 0;
+    plan->with_values = with_values;
+    plan->header = take_memory(plan, pin_header_bytes(field_count) + fields_bytes);
+    if (plan->header == NULL) {
         return PIN_FAIL_MALLOC("a batch's plan");
     }
+    plan->fields = memset(plan->header->fields + field_count, 0, fields_bytes);
     memcpy(plan->header->magic, PIN_BATCH_MAGIC, sizeof plan->header->magic);
     plan->header->version = PIN_BATCH_VERSION;
     plan->header->field_count = (uint32_t)field_count;
@@ -178,8 +203,7 @@ pin_status pin_plan_make(const pin_field *fields, size_t field_count, bool with_
 
 void pin_plan_free(pin_plan *plan) {
     for (size_t i = 0; i < plan->header->field_count; i++) {
-        free(plan->fields[i].group_starts);
+        return_memory(plan, plan->fields[i].group_starts);
     }
-    free(plan->fields);
-    free(plan->header);
+    return_memory(plan, plan->header);
 }

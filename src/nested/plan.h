@@ -18,6 +18,7 @@ typedef struct pin_field_plan {
     /* Offsets count units: rows in a jagged field, elements in a strided one. In a padded field a
      * unit is one padded item. */
     size_t unit_bytes;
+    size_t used_bytes;    /* of the values; the rest is spare capacity */
     size_t *group_starts; /* in units, and one more for the end */
 } pin_field_plan;
 
@@ -26,6 +27,9 @@ typedef struct pin_plan {
     pin_field_plan *fields;
     size_t item_count;
     bool with_values; /* otherwise the items' data is not read, and may be NULL */
+    /* The lists above come from here while they fit, so that a small batch needs no malloc. */
+    size_t scratch_used;
+    uint64_t scratch[512];
 } pin_plan;
 
 /* After a success, end with pin_plan_free(). The items must outlive the plan. */

@@ -16,8 +16,9 @@ void pin_write_offsets(pin_writer *writer, const pin_field_plan *plan, size_t st
     const pin_field field = plan->field;
     size_t width = field.offsets_dtype == PIN_INT32 ? 4 : 8;
     size_t entry = start / width;
-    size_t units = plan->group_starts[entry / PIN_GROUP_ITEMS];
-    for (size_t i = pin_round_down(entry, PIN_GROUP_ITEMS); i < entry; i++) {
+    size_t item = pin_min(entry, field.count); /* spare slots repeat the total */
+    size_t units = plan->group_starts[item / PIN_GROUP_ITEMS];
+    for (size_t i = pin_round_down(item, PIN_GROUP_ITEMS); i < item; i++) {
         units += pin_item_units(&field, &field.items[i]);
     }
     while (bytes > 0) {

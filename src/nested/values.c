@@ -69,7 +69,7 @@ void pin_write_values(pin_writer *writer, const pin_field_plan *plan, size_t sta
 
     place at = locate(plan, start);
     scout_state scout = {at, bytes};
-    size_t typical_bytes = plan->record->values.bytes / field.count + 1;
+    size_t typical_bytes = plan->used_bytes / field.count + 1;
     size_t lead = pin_clamp(PIN_PREFETCH_DISTANCE / typical_bytes, 1, MOST_ITEMS_AHEAD);
     while (lead-- > 0) {
         pin_prefetch(scout_next(&scout, &field, unit_bytes));

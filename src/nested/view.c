@@ -44,7 +44,9 @@ pin_status pin_batch_view(const pin_batch *batch, size_t field, void *base, pin_
     PIN_TRY(find_field(batch, field, &record));
     base = base != NULL ? base : batch->data;
     pin_view view = {
-        .values = address_of(base, record->values),
+        .values = base == batch->data && batch->lacks_values[field]
+                      ? NULL
+                      : address_of(base, record->values),
         .values_bytes = record->values.bytes,
         .offsets = address_of(base, record->offsets),
         .sizes = address_of(base, record->sizes),
@@ -56,6 +58,7 @@ pin_status pin_batch_view(const pin_batch *batch, size_t field, void *base, pin_
         .layout = record->layout,
         .element_bytes = (int32_t)pin_element_bytes(record->dtype),
         .values_ndim = pin_values_ndim(record),
+        .slots = pin_slots(record),
     };
     memcpy(view.values_shape, record->values_shape, sizeof view.values_shape);
     pin_sized_write(out, &view, sizeof view);
@@ -124,6 +127,12 @@ pin_status pin_batch_item(const pin_batch *batch, size_t field, size_t index, pi
     if (index >= record->count) {
         return PIN_FAIL(PIN_ERR_INVALID, "there is no item %zu: field %zu has %zu", index, field,
                         (size_t)record->count);
+    }
+    if (batch->lacks_values[field]) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "field %zu has PIN_ITEMS_UNCHANGED, and its items went to the device "
+                        "without being packed: read them where they are",
+                        field);
     }
     PIN_TRY(pin_batch_check_readable(batch));
     pin_item item = {.dtype = record->dtype, .ndim = record->ndim};

@@ -170,6 +170,25 @@ static void upload_a_batch(scene *stage) {
     stream_sync(stage->stream);
 }
 
+/* With one fence for each of two blocks. */
+static void upload_a_pinned_item(scene *stage) {
+    void *data = NULL;
+    if (!worked(stage, pin_alloc(stage->pool, 200 * KIB, &data))) {
+        return;
+    }
+    fill_pattern(data, 4 * KIB, 3);
+    pin_tensor item = {data, SHAPE(200 * KIB), NULL};
+    pin_field field = field_of(PIN_UINT8, 1, PIN_JAGGED, &item, 1);
+    field.flags = PIN_ITEMS_UNCHANGED;
+    pin_batch *batch = NULL;
+    bool sent = worked(stage, pin_nested_to_device(stage->pool, &field, 1, stage->device, MIB,
+                                                   stage->stream, &batch));
+    pin_batch_free(batch);
+    REQUIRE(pin_free(data) == PIN_OK);
+    spoil_what_is_free(stage, 200 * KIB);
+    REQUIRE(arrived(stage, stage->device + 512, 3) || !sent);
+}
+
 static void capture_an_upload(scene *stage) {
     void *block = NULL;
     pin_group *group = NULL;
@@ -214,6 +233,7 @@ static void run_workload(scene *stage) {
     }
     upload_a_block(stage, 4 * KIB);
     upload_a_batch(stage);
+    upload_a_pinned_item(stage);
     capture_an_upload(stage);
     size_t left_registered = use_own_memory(stage);
     bool struck_before_unpinning = has_struck();

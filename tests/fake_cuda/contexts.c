@@ -80,6 +80,10 @@ static CUresult read_attribute(int *value, CUdevice_attribute attribute, CUdevic
     }
 #endif
     (void)device;
+    if (attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) {
+        *value = !fake_cuda.has_own_addresses;
+        return CUDA_SUCCESS;
+    }
     if (attribute != CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED) {
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -161,7 +165,23 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction function, void *
                      (fake_cuda.lasting_error = CUDA_ERROR_LAUNCH_FAILED, CUDA_SUCCESS));
 }
 
+static CUresult finish_everything(void) {
+    for (fake_timeline *at = fake_timelines; at != NULL; at = at->next) {
+        if (at->capture != NULL) {
+            at->capture_ruined = true;
+            return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        }
+    }
+    fake_finish_all();
+    return fake_check_current();
+}
+
+static CUresult synchronize(void) {
+    FAKE_DRIVER_CALL("cuCtxSynchronize", finish_everything());
+}
+
 const fake_entry fake_context_entries[] = {
+    FAKE_ENTRY("cuCtxSynchronize", synchronize),
     FAKE_ENTRY("cuGetErrorName", get_error_name),
     FAKE_ENTRY("cuDeviceGet", device_get),
     FAKE_ENTRY("cuDeviceGetAttribute", device_get_attribute),

@@ -15,7 +15,8 @@ typedef struct fake_cuda_settings {
     int nodes[2]; /* each device's nearest NUMA node */
     bool cannot_register;
     bool cannot_map_pieces;
-    size_t largest_pin; /* 0 for no cap */
+    bool has_own_addresses; /* for registered memory */
+    size_t largest_pin;     /* 0 for no cap */
     /* Returned by every later call: a sticky error, or the runtime unloading. */
     int lasting_error;
 } fake_cuda_settings;
@@ -33,6 +34,9 @@ bool fake_cuda_pin_is_waiting(void);
 
 /* Calls of the driver function `name` (NULL for any) so far. */
 size_t fake_cuda_calls(const char *name);
+
+/* Makes a device allocation two that lie side by side. Freeing the first frees both. */
+void fake_cuda_split_allocation(void *at);
 
 size_t fake_cuda_pinned_bytes(void);
 size_t fake_cuda_live_events(void);

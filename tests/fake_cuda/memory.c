@@ -15,6 +15,7 @@ typedef struct range {
     CUcontext context;
     bool from_driver;
     bool read_only;
+    bool is_second_half;
 } range;
 
 static range *device_ranges;
@@ -22,7 +23,8 @@ static range *pinned_ranges;
 
 static range *add(range **list, const void *start, size_t bytes) {
     range *added = fake_new(sizeof *added);
-    *added = (range){*list, (uintptr_t)start, bytes, fake_current(), false, false};
+    *added = (range){
+        .next = *list, .start = (uintptr_t)start, .bytes = bytes, .context = fake_current()};
     *list = added;
     return added;
 }
@@ -64,8 +66,22 @@ void fake_device_free(void *base) {
     if (*link == NULL) {
         fake_abort("cudaFree of memory that is not the device's");
     }
+    uintptr_t end = (*link)->start + (*link)->bytes;
     drop(link);
+    link = find(&device_ranges, (void *)end, 1);
+    if (*link != NULL && (*link)->is_second_half) {
+        drop(link);
+    }
     free(base);
+}
+
+void fake_cuda_split_allocation(void *at) {
+    fake_lock();
+    range *whole = *find(&device_ranges, at, 1);
+    size_t first = (uintptr_t)at - whole->start;
+    add(&device_ranges, at, whole->bytes - first)->is_second_half = true;
+    whole->bytes = first;
+    fake_unlock();
 }
 
 CUresult fake_copy(void *to, const void *from, size_t bytes, bool upload, CUstream stream) {
@@ -221,7 +237,53 @@ static CUresult download(void *to, CUdeviceptr from, size_t bytes, CUstream stre
                      fake_copy(to, (void *)(uintptr_t)from, bytes, false, stream));
 }
 
+static CUresult find_allocation(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
+    const range *found = *find(&device_ranges, (void *)(uintptr_t)address, 1);
+    if (found == NULL) {
+        return CUDA_ERROR_NOT_FOUND;
+    }
+    *start = found->start;
+    *bytes = found->bytes;
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_address_range(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
+    FAKE_DRIVER_CALL("cuMemGetAddressRange", find_allocation(start, bytes, address));
+}
+
+/* Backwards, since the driver promises no order. */
+static CUresult copy_each(void **to, const void **from, const size_t *bytes, size_t count,
+                          CUstream stream) {
+    fake_timeline *timeline = NULL;
+    if (stream == NULL || stream == CU_STREAM_LEGACY) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    CUresult result = fake_timeline_of(stream, &timeline);
+    if (result == CUDA_SUCCESS && timeline->capture != NULL) {
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
+    if (fake_cuda.has_own_addresses) {
+        fake_abort("a batch of copies faults on this device");
+    }
+    while (result == CUDA_SUCCESS && count-- > 0) {
+        bool is_upload = *find(&device_ranges, from[count], 1) == NULL;
+        result = fake_copy(to[count], from[count], bytes[count], is_upload, stream);
+    }
+    return result;
+}
+
+static CUresult copy_batch(void **to, const void **from, const size_t *bytes, size_t count,
+                           const int *source_order, const size_t *starts, size_t attribute_count,
+                           const size_t *failed, CUstream stream) {
+    if (attribute_count != 1 || starts[0] != 0 || *source_order != 1 || failed == NULL) {
+        fake_abort("a batch of copies must read its sources in stream order");
+    }
+    FAKE_DRIVER_CALL("cuMemcpyBatchAsync", copy_each(to, from, bytes, count, stream));
+}
+
 const fake_entry fake_memory_entries[] = {
+    FAKE_ENTRY("cuMemGetAddressRange", get_address_range),
+    FAKE_ENTRY("cuMemcpyBatchAsync", copy_batch),
     FAKE_ENTRY("cuMemHostRegister", host_register),
     FAKE_ENTRY("cuMemHostUnregister", host_unregister),
     FAKE_ENTRY("cuMemHostAlloc", host_alloc),

@@ -102,7 +102,8 @@ sample sample_make(uint64_t *seed, size_t most_items, size_t most_elements) {
                    zeroed(count, sizeof *made.shapes),
                    zeroed(count, sizeof *made.strides),
                    zeroed(count, sizeof *made.storage),
-                   zeroed(types[type].bytes, 1)};
+                   zeroed(types[type].bytes, 1),
+                   zeroed(PIN_MAX_NDIM, sizeof(int64_t))};
     made.field.dtype = types[type].dtype;
     made.field.ndim = (int32_t)random_below(seed, random_below(seed, 3) ? 4 : PIN_MAX_NDIM + 1);
     made.field.items = made.items;
@@ -129,7 +130,61 @@ sample sample_make(uint64_t *seed, size_t most_items, size_t most_elements) {
     return made;
 }
 
+static size_t units_of(const pin_field *field, const int64_t *shape) {
+    return elements_of(shape, field->layout == PIN_JAGGED && field->ndim > 0 ? 1 : field->ndim);
+}
+
+static void find_largest(const sample *made, int64_t largest[PIN_MAX_NDIM]) {
+    for (size_t i = 0; i < made->field.count; i++) {
+        for (int32_t axis = 0; axis < made->field.ndim; axis++) {
+            largest[axis] = (int64_t)pin_max((size_t)largest[axis], (size_t)made->shapes[i][axis]);
+        }
+    }
+}
+
+static size_t used_units(const sample *made) {
+    size_t total = 0;
+    for (size_t i = 0; i < made->field.count; i++) {
+        total += units_of(&made->field, made->shapes[i]);
+    }
+    return total;
+}
+
+void sample_add_capacity(uint64_t *seed, sample *made) {
+    pin_field *field = &made->field;
+    if (random_below(seed, 3) != 0) {
+        field->capacity_items = field->count + random_size(seed, field->ndim > 0 ? 4 : 200) - 1;
+    }
+    if (field->count == 0 || random_below(seed, 2) != 0) {
+        field->capacity_shape = made->capacity_shape;
+        find_largest(made, made->capacity_shape);
+        if (field->layout != PIN_JAGGED && field->ndim > 0) {
+            made->capacity_shape[random_below(seed, (size_t)field->ndim)]++;
+        }
+        made->capacity_shape[0] += (int64_t)random_below(seed, 2);
+    }
+    if (field->layout != PIN_PADDED && random_below(seed, 3) != 0) {
+        field->capacity_rows = used_units(made) + random_size(seed, 40) - 1;
+    }
+}
+
+static size_t slots_of(const pin_field *field) {
+    return pin_max(field->count, field->capacity_items);
+}
+
+/* The first extent of the values. */
+static size_t room_of(const sample *made) {
+    const pin_field *field = &made->field;
+    if (field->layout == PIN_PADDED || field->capacity_rows > 0) {
+        return field->layout == PIN_PADDED ? slots_of(field) : field->capacity_rows;
+    }
+    bool implied = field->capacity_items > 0 && (field->ndim == 0 || field->capacity_shape);
+    return implied ? field->capacity_items * units_of(field, made->capacity_shape)
+                   : used_units(made);
+}
+
 void sample_free(sample *made) {
+    free(made->capacity_shape);
     for (size_t i = 0; i < made->field.count; i++) {
         free(made->storage[i]);
     }
@@ -167,24 +222,26 @@ static void check_tables(const sample *made, const pin_view *view, const char *b
     const pin_field *field = &made->field;
     size_t width = field->offsets_dtype == PIN_INT32 ? 4 : 8;
     size_t shape_bytes = (size_t)field->ndim * 8;
-    char *offsets = zeroed(field->count + 1, width);
-    char *sizes = zeroed(field->count, shape_bytes + 1);
+    char *offsets = zeroed(slots_of(field) + 1, width);
+    char *sizes = zeroed(slots_of(field), shape_bytes + 1);
     size_t total = 0;
-    for (size_t i = 0; i < field->count; i++) {
-        total += elements_of(made->shapes[i],
-                             field->layout == PIN_JAGGED && field->ndim > 0 ? 1 : field->ndim);
+    for (size_t i = 0; i < slots_of(field); i++) {
+        if (i < field->count) {
+            total += units_of(field, made->shapes[i]);
+            memcpy(sizes + i * shape_bytes, made->shapes[i], shape_bytes);
+        }
         memcpy(offsets + (i + 1) * width, &total, width);
-        memcpy(sizes + i * shape_bytes, made->shapes[i], shape_bytes);
     }
     assert_int_equal(view->offsets == NULL, field->layout == PIN_PADDED);
     assert_int_equal(view->sizes == NULL, field->layout == PIN_JAGGED);
     if (view->offsets != NULL) {
-        check_part(bytes, checked, view->offsets, offsets, (field->count + 1) * width);
+        check_part(bytes, checked, view->offsets, offsets, (slots_of(field) + 1) * width);
     }
     if (view->sizes != NULL) {
-        check_part(bytes, checked, view->sizes, sizes, field->count * shape_bytes);
+        check_part(bytes, checked, view->sizes, sizes, slots_of(field) * shape_bytes);
     }
-    assert_int_equal(view->values_shape[0], field->layout == PIN_PADDED ? field->count : total);
+    assert_int_equal(view->values_shape[0], room_of(made));
+    assert_int_equal(view->slots, slots_of(field));
     free(offsets);
     free(sizes);
 }
@@ -194,20 +251,21 @@ static void check_values(const sample *made, const pin_view *view, const char *b
     const pin_field *field = &made->field;
     bool padded = field->layout == PIN_PADDED;
     int64_t largest[PIN_MAX_NDIM] = {0};
-    size_t elements = 0;
-    for (size_t i = 0; i < field->count; i++) {
-        for (int32_t axis = 0; axis < field->ndim; axis++) {
-            largest[axis] = (int64_t)pin_max((size_t)largest[axis], (size_t)made->shapes[i][axis]);
-        }
-        elements += elements_of(made->shapes[i], field->ndim);
-    }
-    elements = padded ? field->count * elements_of(largest, field->ndim) : elements;
+    find_largest(made, largest);
     assert_int_equal(view->max_rows, field->ndim > 0 ? largest[0] : field->count > 0);
+    if (field->capacity_shape != NULL) {
+        memcpy(largest, field->capacity_shape, sizeof largest);
+    }
+    size_t elements = room_of(made);
+    if (field->layout != PIN_STRIDED) {
+        elements *=
+            padded ? elements_of(largest, field->ndim) : elements_of(largest + 1, field->ndim - 1);
+    }
     assert_int_equal(view->values_bytes, elements * made->element_bytes);
     assert_int_equal(elements_of(view->values_shape, view->values_ndim), elements);
 
     char *values = zeroed(elements, made->element_bytes);
-    for (size_t i = 0; padded && i < elements; i++) {
+    for (size_t i = 0; i < elements; i++) {
         memcpy(values + i * made->element_bytes, made->pad_value, made->element_bytes);
     }
     char *to = values;

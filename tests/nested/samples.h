@@ -12,11 +12,14 @@ typedef struct sample {
     int64_t (*strides)[PIN_MAX_NDIM];
     char **storage;
     char *pad_value;
+    int64_t *capacity_shape;
 } sample;
 
 /* Up to `most_items` items of about `most_elements` at most, with any type, layout and strides.
  * Each item has its own allocation, with no slack, so that a sanitizer sees any stray read. */
 sample sample_make(uint64_t *seed, size_t most_items, size_t most_elements);
+/* Gives the field some capacity, at random, that its items fit. */
+void sample_add_capacity(uint64_t *seed, sample *made);
 void sample_free(sample *made);
 
 /* Checks every byte of `bytes`, which is the batch's block or a copy of it. */

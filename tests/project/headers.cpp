@@ -8,11 +8,11 @@
     static_assert(offsetof(type, member) + sizeof(type::member) == sizeof(type), #type)
 
 ENDS_WITH(pin_block, pinned);
-ENDS_WITH(pin_field, pad_value); // NOLINT(bugprone-sizeof-expression)
+ENDS_WITH(pin_field, flags);
 ENDS_WITH(pin_item, strides);
 ENDS_WITH(pin_leaks, report);
 ENDS_WITH(pin_stats, failures);
-ENDS_WITH(pin_view, values_shape);
+ENDS_WITH(pin_view, slots);
 
 int main() {
     pin_stats stats = PIN_STATS_INIT;

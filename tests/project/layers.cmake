@@ -21,7 +21,7 @@ foreach(file IN LISTS files)
       if(used EQUAL -1 OR used GREATER level)
         message(SEND_ERROR "${file} includes upward: ${line}")
       elseif(layer STREQUAL "nested" AND line MATCHES "\"(core|backend)/"
-             AND NOT file STREQUAL "src/nested/batch.c")
+             AND NOT file MATCHES "^src/nested/(batch|into|upload)\\.c$")
         message(SEND_ERROR "${file} must work without a pool: ${line}")
       endif()
     endif()

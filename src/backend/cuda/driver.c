@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define DRIVER_API_VERSION 12000
+#define COPY_LIST_API_VERSION 12080
 
 typedef CUresult get_proc_address(const char *name, void **function, int version, cuuint64_t flags,
                                   CUdriverProcAddressQueryResult *found);
@@ -75,6 +76,10 @@ static pin_status fill_table(void) {
                             entries[i].name, (int)result);
         }
         memcpy((char *)&pin_driver + entries[i].offset, &address, sizeof address);
+    }
+    if (look_up("cuMemcpyBatchAsync", &address, COPY_LIST_API_VERSION,
+                CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL) == CUDA_SUCCESS) {
+        memcpy(&pin_driver.MemcpyBatchAsync, &address, sizeof address);
     }
     return PIN_OK;
 }

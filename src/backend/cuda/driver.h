@@ -28,6 +28,8 @@
     X(MemHostAlloc, void **, size_t, unsigned)                                                     \
     X(MemFreeHost, void *)                                                                         \
     X(MemHostGetDevicePointer, CUdeviceptr *, void *, unsigned)                                    \
+    X(CtxSynchronize, void)                                                                        \
+    X(MemGetAddressRange, CUdeviceptr *, size_t *, CUdeviceptr)                                    \
     X(MemGetInfo, size_t *, size_t *)                                                              \
     X(MemGetAllocationGranularity, size_t *, const CUmemAllocationProp *,                          \
       CUmemAllocationGranularity_flags)                                                            \
@@ -54,10 +56,16 @@
     X(UserObjectRelease, CUuserObject, unsigned)                                                   \
     X(GraphRetainUserObject, CUgraph, CUuserObject, unsigned, unsigned)
 
+struct pin_copy_attributes;
+
 typedef struct pin_driver_table {
 #define PIN_DRIVER_MEMBER(name, ...) CUresult (*(name))(__VA_ARGS__);
     PIN_DRIVER_FUNCTIONS(PIN_DRIVER_MEMBER)
 #undef PIN_DRIVER_MEMBER
+    /* As in CUDA 12.8; NULL before it. */
+    CUresult (*MemcpyBatchAsync)(void **to, const void **from, size_t *bytes, size_t count,
+                                 struct pin_copy_attributes *attributes, size_t *attribute_starts,
+                                 size_t attribute_count, size_t *failed, CUstream stream);
 } pin_driver_table;
 
 /* Constant once pin_driver_load() has succeeded. */

@@ -111,6 +111,27 @@ bool pin_cuda_unlock(const pin_backend *backend, const pin_region *region) {
     return status == PIN_OK;
 }
 
+/* By really freeing host memory: cuCtxSynchronize ruins a capture on any thread, even in relaxed
+ * mode, and so is left for when the driver will not pin even a byte. */
+static pin_status free_something(void) {
+    void *byte = NULL;
+    if (pin_driver.MemHostAlloc(&byte, 1, CU_MEMHOSTALLOC_PORTABLE) == CUDA_SUCCESS) {
+        return PIN_CU(MemFreeHost, byte);
+    }
+    return pin_driver_check(pin_driver.CtxSynchronize(), "cuCtxSynchronize");
+}
+
+pin_status pin_cuda_wait_for_device(const pin_backend *backend) {
+    pin_scope scope;
+    PIN_TRY(pin_scope_begin(&scope));
+    pin_status status = use_context_for(backend, &scope, &(pin_region){.size = 0});
+    if (status == PIN_OK) {
+        status = free_something();
+    }
+    pin_scope_end(&scope);
+    return status;
+}
+
 pin_status pin_cuda_free_device_memory(const pin_backend *backend, size_t *bytes) {
     pin_scope scope;
     size_t total = 0;

@@ -17,6 +17,9 @@ static const pin_backend_ops ops = {
     .copy = pin_cuda_copy,
     .context_id = pin_cuda_context_id,
     .free_device_memory = pin_cuda_free_device_memory,
+    .wait_for_device = pin_cuda_wait_for_device,
+    .copy_list = pin_cuda_copy_list,
+    .allocation_at = pin_cuda_allocation_at,
     .current_device = pin_cuda_current_device,
     .share_piece = pin_cuda_share_piece,
     .event_create = pin_cuda_event_create,
@@ -41,6 +44,14 @@ static int node_of(CUdevice device) {
                : PIN_NO_NODE;
 }
 
+/* The call is known to fault where the device has other addresses for registered memory. */
+static bool can_copy_lists(CUdevice device) {
+    int same_addresses = 0;
+    pin_driver.DeviceGetAttribute(
+        &same_addresses, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, device);
+    return same_addresses && pin_driver.MemcpyBatchAsync != NULL;
+}
+
 static pin_status open_device(int ordinal, pin_backend *backend) {
     CUdevice device = 0;
     CUcontext context = NULL;
@@ -54,7 +65,8 @@ static pin_status open_device(int ordinal, pin_backend *backend) {
                              .device = ordinal,
                              .node = node_of(device),
                              .context = context,
-                             .can_lock = can_register != 0};
+                             .can_lock = can_register != 0,
+                             .can_copy_lists = can_copy_lists(device)};
     return PIN_OK;
 }
 

@@ -5,12 +5,18 @@
 #include "backend/backend.h"
 #include "backend/cuda/driver.h"
 
+/* copy_list.c */
+pin_status pin_cuda_copy_list(const pin_backend *backend, const pin_lane *lane,
+                              const pin_copy_list *list);
+pin_device_range pin_cuda_allocation_at(const void *device);
+
 /* memory.c */
 pin_status pin_cuda_lock(const pin_backend *backend, pin_region *region);
 bool pin_cuda_unlock(const pin_backend *backend, const pin_region *region);
 pin_status pin_cuda_allocate(const pin_backend *backend, pin_region *region);
 pin_status pin_cuda_context_id(const pin_backend *backend, uint64_t *id);
 pin_status pin_cuda_free_device_memory(const pin_backend *backend, size_t *bytes);
+pin_status pin_cuda_wait_for_device(const pin_backend *backend);
 /* Like pin_driver_check(), with the statuses of lock(). */
 pin_status pin_cuda_check_pin(CUresult result, const char *call);
 

@@ -1,0 +1,108 @@
+/* Packing into a block that the caller owns. */
+#include "core/block.h"
+#include "core/recycle.h"
+#include "nested/batch.h"
+#include "nested/pack.h"
+#include "os/trace.h"
+
+static pin_status check_place(const pin_span *block, const char *start, size_t capacity) {
+    size_t offset = (uintptr_t)start - (uintptr_t)block->base;
+    if ((uintptr_t)start % PIN_CACHE_LINE != 0) {
+        return PIN_FAIL(PIN_ERR_INVALID, "`block` is %p, which is not a multiple of 64",
+                        (const void *)start);
+    }
+    if (capacity > pin_excess(block->requested, offset)) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "a capacity of %zu bytes at offset %zu runs off its block of %zu bytes",
+                        capacity, offset, block->requested);
+    }
+    if (block->segment->region.read_only) {
+        return PIN_FAIL(PIN_ERR_INVALID, "cannot pack into the range at %p: it is read-only",
+                        (void *)block->base);
+    }
+    if (pin_span_owner(block) == PIN_OWNER_BATCH) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "%p is in another batch, which would then describe it wrongly: use a "
+                        "block from pin_alloc()",
+                        (const void *)start);
+    }
+    return PIN_OK;
+}
+
+static bool reaches_into(const pin_field_plan *plan, const pin_tensor *item, uintptr_t start,
+                         size_t bytes) {
+    uintptr_t low = (uintptr_t)item->data;
+    size_t reach = plan->element_bytes;
+    for (int32_t axis = 0; axis < plan->field.ndim; axis++) {
+        size_t extent = (size_t)item->shape[axis];
+        if (extent == 0) {
+            return false;
+        }
+        if (item->strides == NULL) {
+            reach *= extent;
+        } else {
+            bool backward = item->strides[axis] < 0;
+            size_t step = (size_t)item->strides[axis] * (extent - 1);
+            low += backward ? step : 0;
+            reach += backward ? -step : step;
+        }
+    }
+    return low < start + bytes && start < low + reach;
+}
+
+static pin_status check_fit(const pin_plan *plan, const char *start, size_t capacity) {
+    size_t bytes = plan->header->bytes;
+    if (bytes > capacity) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "the batch needs %zu bytes, but the block's capacity is %zu; "
+                        "pin_nested_size() gives the size beforehand",
+                        bytes, capacity);
+    }
+    for (size_t index = 0; index < plan->header->field_count; index++) {
+        const pin_field_plan *field = &plan->fields[index];
+        for (size_t i = 0; i < field->field.count; i++) {
+            if (reaches_into(field, &field->field.items[i], (uintptr_t)start, bytes)) {
+                return PIN_FAIL(PIN_ERR_INVALID,
+                                "field %zu, item %zu: it lies where the batch would be written",
+                                index, i);
+            }
+        }
+    }
+    return PIN_OK;
+}
+
+static pin_status carry_out(const pin_plan *plan, pin_span *block, char *start, size_t capacity,
+                            pin_batch **out) {
+    PIN_TRY(check_fit(plan, start, capacity));
+    PIN_TRY(pin_block_wait_for_fences(block));
+    if (out != NULL) {
+        PIN_TRY(pin_batch_create(plan->header, start, out));
+    }
+    pin_trace_begin("pack", plan->header->bytes);
+    pin_pack(plan, start, pin_pool_crew(block->pool), NULL);
+    pin_trace_end();
+    return PIN_OK;
+}
+
+pin_status pin_nested_into(const pin_field *fields, size_t field_count, void *block,
+                           size_t capacity, pin_batch **out) {
+    if (out != NULL) {
+        *out = NULL;
+    }
+    if (block == NULL) {
+        return PIN_FAIL_NULL("block");
+    }
+    pin_span *held = NULL;
+    PIN_TRY(pin_block_hold(block, &held));
+    pin_plan plan;
+    pin_status status = check_place(held, block, capacity);
+    if (status == PIN_OK) {
+        status = pin_plan_make(fields, field_count, true, pin_pool_crew(held->pool), &plan);
+    }
+    if (status == PIN_OK) {
+        status = carry_out(&plan, held, block, capacity, out);
+        pin_plan_free(&plan);
+    }
+    pin_pool_unhold(held);
+    return status;
+}
