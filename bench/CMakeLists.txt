@@ -21,6 +21,7 @@ add_library(pinalloc_bench_core STATIC
   machine.c
   nested.c
   options.c
+  pages.c
   random.c
   report.c
   segments.c

@@ -100,6 +100,7 @@ if(NOT PINALLOC_SANITIZE) # shadow memory would multiply its 8 GiB
   pinalloc_test(nested/large host gpu)
 endif()
 
+add_subdirectory(examples)
 add_subdirectory(process)
 add_subdirectory(project)
 if(PINALLOC_BUILD_BENCH)

@@ -1,31 +1,8 @@
 /* Sends a batch of token lists and their labels to the GPU, and reads the offsets back. */
-#include <pinalloc/pinalloc.h>
-
-#include <cuda_runtime_api.h>
-
-#include <stdio.h>
-#include <stdlib.h>
-
-static void check(pin_status status) {
-    if (status != PIN_OK) {
-        fprintf(stderr, "%s\n", pin_last_error());
-        exit(1);
-    }
-}
-
-static void check_cuda(cudaError_t error) {
-    if (error != cudaSuccess) {
-        fprintf(stderr, "%s\n", cudaGetErrorString(error));
-        exit(1);
-    }
-}
+#include "check.h"
 
 int main(void) {
-    int devices = 0;
-    if (cudaGetDeviceCount(&devices) != cudaSuccess) {
-        puts("skipped: no GPU");
-        return 77;
-    }
+    skip_without_gpu();
     const int32_t text[] = {11, 12, 13, 21, 22};
     const int64_t lengths[] = {3, 2};
     const float scores[] = {0.5F, 1.0F};
@@ -62,6 +39,7 @@ int main(void) {
     check(pin_wait(block, -1));
     const int32_t *offsets = block;
     printf("offsets on the device: %d %d %d\n", offsets[0], offsets[1], offsets[2]);
+    expect(offsets[0] == 0 && offsets[1] == 3 && offsets[2] == 5, "the offsets are wrong");
 
     check(pin_free(block));
     check_cuda(cudaFree(device));

@@ -46,6 +46,11 @@ if(CASE STREQUAL "help")
     expect("${out}" "\n  ${word} ")
   endforeach()
 
+elseif(CASE STREQUAL "pages")
+  run_bench(0 pages --quick)
+  expect("${out}" "64 scattered pages.*to device +[0-9].*to host +[0-9]")
+  expect_no("${out}" "GB/s +speed-up")
+
 elseif(CASE STREQUAL "bad_arguments")
   expect_refusal("unknown option '--fast'" --fast)
   expect_refusal("unknown command 'nest'" nest)
