@@ -101,6 +101,7 @@ if(NOT PINALLOC_SANITIZE) # shadow memory would multiply its 8 GiB
 endif()
 
 add_subdirectory(examples)
+add_subdirectory(cpp)
 add_subdirectory(process)
 add_subdirectory(project)
 if(PINALLOC_BUILD_BENCH)

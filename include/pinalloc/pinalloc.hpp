@@ -1,0 +1,472 @@
+/* libpinalloc for C++17: owning types, allocators and exceptions over the C interface.
+ *
+ * Each function follows the rules of the C call of the same name, and throws where that would
+ * return a status. For a call that has no wrapper, write pinalloc::check(pin_call(...)).
+ * Destructors, moves and deallocation never throw, and a moved-from object is empty. */
+#ifndef PINALLOC_PINALLOC_HPP
+#define PINALLOC_PINALLOC_HPP
+
+#if !defined(__cplusplus) || __cplusplus < 201703L
+#error "<pinalloc/pinalloc.hpp> needs C++17 or later; <pinalloc/pinalloc.h> does not"
+#endif
+
+#include <pinalloc/pinalloc.h>
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iterator>
+#include <memory>
+#include <memory_resource>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace pinalloc {
+
+/* Catches every failure of the library. What is thrown is also a std::exception, and for want of
+ * memory a std::bad_alloc. This class derives from neither: with std::exception as a base twice,
+ * a handler for it would not match. */
+class PIN_API error {
+  public:
+    error(const error &) = default;
+    error &operator=(const error &) = default;
+    virtual ~error() = default;
+
+    pin_status status() const noexcept {
+        return status_;
+    }
+
+    virtual const char *what() const noexcept {
+        return message_.what();
+    }
+
+  protected:
+    // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
+    error(pin_status code, const char *message) : status_(code), message_(message) {}
+
+  private:
+    pin_status status_;
+    std::runtime_error message_; /* a string whose copies cannot throw */
+};
+
+/* Not part of the interface. */
+namespace detail {
+
+template <class Standard> class PIN_API thrown final : public Standard, public error {
+  public:
+    thrown(pin_status code, const char *message) : error(code, message) {}
+
+    const char *what() const noexcept override {
+        return error::what();
+    }
+};
+
+[[noreturn]] inline void throw_last_error(pin_status status) {
+    if (status == PIN_ERR_OUT_OF_MEMORY) {
+        throw thrown<std::bad_alloc>(status, pin_last_error());
+    }
+    throw thrown<std::exception>(status, pin_last_error());
+}
+
+[[noreturn]] inline void throw_too_large(std::size_t count, std::size_t element_bytes) {
+    const std::string message = "cannot allocate " + std::to_string(count) + " elements of " +
+                                std::to_string(element_bytes) + " bytes: the size overflows";
+    throw thrown<std::bad_array_new_length>(PIN_ERR_OVERFLOW, message.c_str());
+}
+
+inline void *allocate(pin_pool *from, std::size_t count, std::size_t element_bytes,
+                      std::size_t alignment) {
+    if (count > SIZE_MAX / element_bytes) {
+        throw_too_large(count, element_bytes);
+    }
+    const std::size_t bytes = count * element_bytes;
+    void *block = nullptr;
+    /* Every block is aligned to 64 bytes, and pin_alloc() has the shorter warm path. */
+    const pin_status status = alignment != 0 && 64 % alignment == 0
+                                  ? pin_alloc(from, bytes, &block)
+                                  : pin_alloc_aligned(from, bytes, alignment, &block);
+    if (status == PIN_ERR_OVERFLOW) {
+        throw thrown<std::bad_array_new_length>(status, pin_last_error());
+    }
+    if (status != PIN_OK) {
+        throw_last_error(status);
+    }
+    return block;
+}
+
+struct deleter {
+    void operator()(pin_pool *owned) const noexcept {
+        pin_pool_destroy(owned);
+    }
+    void operator()(pin_batch *owned) const noexcept {
+        pin_batch_free(owned);
+    }
+};
+
+/* A parameter that takes one T, {a, b}, {pointer, count}, an array or a contiguous container. */
+template <class T> class list {
+  public:
+    list(const T *first, std::size_t count) noexcept : data_(first), size_(count) {}
+    list(const T &one) noexcept : list(&one, 1) {}
+    list(std::initializer_list<T> all) noexcept : list(std::data(all), all.size()) {}
+
+    template <class Range, class = std::enable_if_t<std::is_convertible_v<
+                               decltype(std::data(std::declval<const Range &>())), const T *>>>
+    list(const Range &all) : list(std::data(all), std::size(all)) {
+        static_assert(sizeof *std::data(all) == sizeof(T), "a derived type has another stride");
+    }
+
+    const T *data() const noexcept {
+        return data_;
+    }
+    std::size_t size() const noexcept {
+        return size_;
+    }
+
+  private:
+    const T *data_;
+    std::size_t size_;
+};
+
+} // namespace detail
+
+/* Throws unless `status` is PIN_OK. Pass it straight from the call, whose message it takes. */
+inline void check(pin_status status) {
+    if (status != PIN_OK) {
+        detail::throw_last_error(status);
+    }
+}
+
+/* Owns a pool, and converts to its pin_pool *. An empty one stands for the default pool, as NULL
+ * does. If blocks outlive it, they stay valid and the pool's memory is never released. */
+class pool {
+  public:
+    pool() noexcept = default;
+
+    explicit pool(const std::string &text) : pool(text.c_str()) {}
+    explicit pool(const char *text) {
+        pin_pool *made = nullptr;
+        check(pin_pool_create(text, &made));
+        handle_.reset(made);
+    }
+
+    pin_pool *get() const noexcept {
+        return handle_.get();
+    }
+
+    operator pin_pool *() const &noexcept {
+        return get();
+    }
+    /* A temporary would end before whatever was made from it. */
+    operator pin_pool *() const && = delete;
+
+    void configure(const std::string &text) {
+        check(pin_pool_configure(get(), text.c_str()));
+    }
+
+    std::string options() const {
+        char text[PIN_OPTIONS_CAPACITY];
+        check(pin_pool_options(get(), text, sizeof text));
+        return text;
+    }
+
+    void trim(std::size_t keep_bytes = 0) {
+        check(pin_pool_trim(get(), keep_bytes));
+    }
+
+    pin_stats stats() const {
+        pin_stats out = PIN_STATS_INIT;
+        check(pin_pool_stats(get(), &out));
+        return out;
+    }
+
+    /* Ends the pool as the destructor would, but throws if it cannot, and then still owns it. */
+    void destroy() {
+        if (handle_ != nullptr) {
+            check(pin_pool_destroy(get()));
+            static_cast<void>(handle_.release()); // NOLINT(bugprone-unused-return-value)
+        }
+    }
+
+  private:
+    std::unique_ptr<pin_pool, detail::deleter> handle_;
+};
+
+/* Owns a block of uninitialised elements. It may end while fenced copies are in flight. */
+template <class T = std::byte> class buffer {
+    static_assert(std::is_trivially_copyable_v<T>, "a buffer runs no constructor or destructor");
+
+  public:
+    using value_type = T;
+
+    buffer() noexcept = default;
+    explicit buffer(std::size_t count) : buffer(nullptr, count) {}
+
+    /* `alignment` is a power of two. One below T's own has no effect. */
+    buffer(pin_pool *from, std::size_t count, std::size_t alignment = alignof(T))
+        : data_(static_cast<T *>(detail::allocate(
+              from, count, sizeof(T),
+              alignment != 0 && alignof(T) % alignment == 0 ? alignof(T) : alignment))),
+          size_(count) {}
+
+    buffer(buffer &&other) noexcept
+        : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+
+    buffer &operator=(buffer &&other) noexcept {
+        buffer taken(std::move(other));
+        std::swap(data_, taken.data_);
+        std::swap(size_, taken.size_);
+        return *this;
+    }
+
+    ~buffer() {
+        pin_free(data_);
+    }
+
+    T *data() noexcept {
+        return data_;
+    }
+    const T *data() const noexcept {
+        return data_;
+    }
+    T *begin() noexcept {
+        return data_;
+    }
+    const T *begin() const noexcept {
+        return data_;
+    }
+    T *end() noexcept {
+        return data_ + size_;
+    }
+    const T *end() const noexcept {
+        return data_ + size_;
+    }
+    T &operator[](std::size_t index) noexcept {
+        return data_[index];
+    }
+    const T &operator[](std::size_t index) const noexcept {
+        return data_[index];
+    }
+
+    std::size_t size() const noexcept {
+        return size_;
+    }
+    std::size_t size_bytes() const noexcept {
+        return size_ * sizeof(T);
+    }
+    bool empty() const noexcept {
+        return size_ == 0;
+    }
+
+    /* Gives the block to the caller, who ends it with pin_free(). */
+    [[nodiscard]] T *release() noexcept {
+        size_ = 0;
+        return std::exchange(data_, nullptr);
+    }
+
+  private:
+    T *data_ = nullptr;
+    std::size_t size_ = 0;
+};
+
+/* A standard allocator on a pool that outlives it. Two are equal when their pools are. It goes with
+ * a container's memory in moves and swaps, which therefore never copy elements; copy assignment
+ * keeps the target's pool. */
+template <class T> class allocator {
+  public:
+    using value_type = T;
+    using propagate_on_container_copy_assignment = std::false_type;
+    using propagate_on_container_move_assignment = std::true_type;
+    using propagate_on_container_swap = std::true_type;
+    using is_always_equal = std::false_type;
+
+    allocator() noexcept = default;
+    explicit allocator(pin_pool *from) noexcept : pool_(from) {}
+    allocator(const pinalloc::pool &from) noexcept : pool_(from.get()) {}
+    allocator(const pinalloc::pool &&) = delete;
+    template <class U> allocator(const allocator<U> &other) noexcept : pool_(other.pool()) {}
+
+    /* A count of zero gives a null pointer, which deallocate() accepts. */
+    [[nodiscard]] T *allocate(std::size_t count) const {
+        // cppcheck-suppress sizeofVoid ; allocator<void> is only ever rebound
+        constexpr std::size_t each = sizeof(T); // NOLINT(bugprone-sizeof-expression)
+        return static_cast<T *>(detail::allocate(pool_, count, each, alignof(T)));
+    }
+
+    void deallocate(T *block, std::size_t /*count*/) const noexcept {
+        pin_free(static_cast<void *>(block));
+    }
+
+    pin_pool *pool() const noexcept {
+        return pool_;
+    }
+
+  private:
+    pin_pool *pool_ = nullptr;
+};
+
+template <class T, class U> bool operator==(const allocator<T> &a, const allocator<U> &b) noexcept {
+    return a.pool() == b.pool();
+}
+
+template <class T, class U> bool operator!=(const allocator<T> &a, const allocator<U> &b) noexcept {
+    return !(a == b);
+}
+
+/* A memory resource on a pool that outlives it, for any number of threads. Like the standard pool
+ * resources it equals only itself, so it needs no RTTI. */
+class memory_resource final : public std::pmr::memory_resource {
+  public:
+    memory_resource() noexcept = default;
+    explicit memory_resource(pin_pool *from) noexcept : pool_(from) {}
+    memory_resource(const memory_resource &) = delete;
+    memory_resource &operator=(const memory_resource &) = delete;
+
+    pin_pool *pool() const noexcept {
+        return pool_;
+    }
+
+  private:
+    void *do_allocate(std::size_t bytes, std::size_t alignment) override {
+        /* A resource may not return null, even for zero bytes. */
+        return detail::allocate(pool_, std::max<std::size_t>(bytes, 1), 1, alignment);
+    }
+
+    void do_deallocate(void *block, std::size_t /*bytes*/, std::size_t /*alignment*/) override {
+        pin_free(block);
+    }
+
+    bool do_is_equal(const std::pmr::memory_resource &other) const noexcept override {
+        return this == &other;
+    }
+
+    pin_pool *pool_ = nullptr;
+};
+
+inline void copy_to_device(void *device, const void *host, std::size_t bytes, pin_stream stream) {
+    check(pin_copy_to_device(device, host, bytes, stream));
+}
+
+inline void copy_to_host(void *host, const void *device, std::size_t bytes, pin_stream stream) {
+    check(pin_copy_to_host(host, device, bytes, stream));
+}
+
+inline void copy_many(detail::list<pin_copy> copies, pin_direction direction, pin_stream stream) {
+    check(pin_copy_many(copies.data(), copies.size(), direction, stream));
+}
+
+/* Unlike the C calls, the next three accept null, which is an empty buffer's or vector's data(). */
+inline void fence(const void *inside_block, pin_stream stream) {
+    if (inside_block != nullptr) {
+        check(pin_fence(inside_block, stream));
+    }
+}
+
+inline void wait(const void *inside_block) {
+    if (inside_block != nullptr) {
+        check(pin_wait(inside_block, -1));
+    }
+}
+
+/* False if time runs out. Zero or less polls, and more than INT_MAX has no end. */
+[[nodiscard]] inline bool wait_for(const void *inside_block, std::chrono::milliseconds timeout) {
+    const auto count = std::max<std::chrono::milliseconds::rep>(timeout.count(), 0);
+    const pin_status status =
+        inside_block == nullptr
+            ? PIN_OK
+            : pin_wait(inside_block, count > INT_MAX ? -1 : static_cast<int>(count));
+    if (status == PIN_ERR_TIMEOUT) {
+        return false;
+    }
+    check(status);
+    return true;
+}
+
+/* Owns a packed batch. It may end while copies are in flight. */
+class batch {
+  public:
+    batch() noexcept = default;
+    explicit batch(pin_batch *owned) noexcept : handle_(owned) {}
+
+    pin_batch *get() const noexcept {
+        return handle_.get();
+    }
+    explicit operator bool() const noexcept {
+        return handle_ != nullptr;
+    }
+
+    void *data() const noexcept {
+        return pin_batch_data(get());
+    }
+    std::size_t size_bytes() const noexcept {
+        return pin_batch_bytes(get());
+    }
+    std::size_t field_count() const noexcept {
+        return pin_batch_field_count(get());
+    }
+
+    /* Points into the copy of the batch at `base`, or by default into the pinned block. */
+    pin_view view(std::size_t field, void *base = nullptr) const {
+        pin_view out = PIN_VIEW_INIT;
+        check(pin_batch_view(get(), field, base, &out));
+        return out;
+    }
+
+    pin_item item(std::size_t field, std::size_t index) const {
+        pin_item out = PIN_ITEM_INIT;
+        check(pin_batch_item(get(), field, index, &out));
+        return out;
+    }
+
+    /* Gives the batch to the caller, who ends it with pin_batch_free(). */
+    [[nodiscard]] pin_batch *release() noexcept {
+        return handle_.release();
+    }
+
+  private:
+    std::unique_ptr<pin_batch, detail::deleter> handle_;
+};
+
+[[nodiscard]] inline std::size_t nested_size(detail::list<pin_field> fields) {
+    std::size_t bytes = 0;
+    check(pin_nested_size(fields.data(), fields.size(), &bytes));
+    return bytes;
+}
+
+[[nodiscard]] inline batch nested(pin_pool *from, detail::list<pin_field> fields) {
+    pin_batch *made = nullptr;
+    check(pin_nested(from, fields.data(), fields.size(), &made));
+    return batch(made);
+}
+
+[[nodiscard]] inline batch nested_reserve(pin_pool *from, detail::list<pin_field> fields) {
+    pin_batch *made = nullptr;
+    check(pin_nested_reserve(from, fields.data(), fields.size(), &made));
+    return batch(made);
+}
+
+/* The result borrows the block. It may be dropped: the packed bytes stay. */
+inline batch nested_into(detail::list<pin_field> fields, void *block, std::size_t capacity) {
+    pin_batch *made = nullptr;
+    check(pin_nested_into(fields.data(), fields.size(), block, capacity, &made));
+    return batch(made);
+}
+
+/* The result may be dropped: the upload goes on. */
+inline batch nested_to_device(pin_pool *from, detail::list<pin_field> fields, void *device,
+                              std::size_t capacity, pin_stream stream) {
+    pin_batch *made = nullptr;
+    check(
+        pin_nested_to_device(from, fields.data(), fields.size(), device, capacity, stream, &made));
+    return batch(made);
+}
+
+} // namespace pinalloc
+
+#endif
