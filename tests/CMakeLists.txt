@@ -102,6 +102,7 @@ endif()
 
 add_subdirectory(examples)
 add_subdirectory(cpp)
+add_subdirectory(install)
 add_subdirectory(process)
 add_subdirectory(project)
 if(PINALLOC_BUILD_BENCH)
