@@ -2,17 +2,19 @@
 add_library(pinalloc_objects OBJECT
   base/error.c base/sized.c base/text.c base/version.c
   os/access.c os/barrier.c os/cgroup.c os/checkers.c os/clock.c os/machine.c os/memory.c
-  os/module.c os/numa.c os/pages.c os/textfile.c os/trace.c os/workers.c
+  os/module.c os/numa.c os/pages.c os/presence.c os/textfile.c os/trace.c os/workers.c
   backend/host/host.c backend/open.c backend/region.c
   core/accounting.c core/address_map.c core/adopt.c core/arena.c core/block.c core/census.c
   core/copy.c core/copy_queue.c core/fences.c core/fork.c core/free_index.c core/graph_holds.c
   core/group.c core/grow.c core/growth.c core/heap.c core/leak_check.c core/miss.c core/options.c
-  core/placement.c core/pool.c core/quantity.c core/recycle.c core/registry.c core/reserve.c
-  core/reset.c core/segments.c core/shortage.c core/snapshot.c core/span.c core/tags.c
-  core/thread_cache.c core/transfer.c core/wait.c
-  nested/batch.c nested/capacity.c nested/fill.c nested/gather.c nested/into.c nested/line_copy.c
-  nested/pack.c nested/padded.c nested/plan.c nested/survey.c nested/tables.c nested/upload.c
-  nested/values.c nested/view.c nested/writer.c)
+  core/placement.c core/pool.c core/quantity.c core/recycle.c core/register.c core/registry.c
+  core/reserve.c core/reset.c core/segments.c core/shortage.c core/snapshot.c core/span.c
+  core/tags.c core/thread_cache.c core/transfer.c core/wait.c
+  nested/batch.c nested/capacity.c nested/fill.c nested/gather.c nested/into.c nested/layout.c
+  nested/line_copy.c nested/open.c nested/pack.c nested/padded.c nested/plan.c nested/survey.c
+  nested/tables.c nested/upload.c nested/values.c nested/view.c nested/writer.c
+  ring/claim.c ring/consumer.c ring/loans.c ring/producer.c ring/receive.c ring/shared.c
+  ring/space.c)
 target_include_directories(pinalloc_objects PUBLIC . ../include)
 target_compile_options(pinalloc_objects PRIVATE -fno-plt -fno-semantic-interposition)
 set_target_properties(pinalloc_objects PROPERTIES

@@ -15,10 +15,14 @@ if(PINALLOC_HAVE_CUDA)
 endif()
 
 add_library(test_support STATIC
-  support/audit.c support/fake_root.c support/testing.c nested/samples.c)
+  support/audit.c support/fake_root.c support/testing.c nested/samples.c ring/batches.c)
 target_link_libraries(test_support PUBLIC test_common)
 if(PINALLOC_SANITIZE)
   target_compile_definitions(test_common INTERFACE TESTS_ARE_SANITIZED)
+endif()
+
+if(CMAKE_CROSSCOMPILING)
+  target_compile_definitions(test_common INTERFACE TESTS_ARE_EMULATED)
 endif()
 
 # A test is compiled once and linked with each device that it runs on.
@@ -96,6 +100,13 @@ pinalloc_test(nested/batch host fake gpu)
 pinalloc_test(nested/capacity host fake gpu)
 pinalloc_test(nested/serving fake gpu)
 pinalloc_test(nested/layouts host fake gpu)
+pinalloc_test(nested/open host)
+target_compile_definitions(nested_open PRIVATE
+  STORED_BATCHES="${CMAKE_CURRENT_SOURCE_DIR}/nested/stored")
+pinalloc_test(ring/ring host fake gpu)
+pinalloc_test(ring/fences fake gpu)
+pinalloc_test(ring/workers host fake gpu)
+pinalloc_test(ring/deaths host)
 if(NOT PINALLOC_SANITIZE) # shadow memory would multiply its 8 GiB
   pinalloc_test(nested/large host gpu)
 endif()

@@ -161,6 +161,12 @@ PIN_API pin_status pin_nested_to_device(pin_pool *pool, const pin_field *fields,
                                         void *device, size_t capacity, pin_stream stream,
                                         pin_batch **out);
 
+/* Opens the batch that `data` begins with: host memory read from a file, say, or copied back from
+ * the device. The batch borrows it. A private copy of the header and the tables is checked in full,
+ * and pin_batch_item() goes by that copy; the values have no checksum. PIN_ERR_INVALID: it is no
+ * batch, or is damaged or cut short. PIN_ERR_UNSUPPORTED: a later release wrote it. */
+PIN_API pin_status pin_batch_open(const void *data, size_t bytes, pin_batch **out);
+
 /* The batch's block, its size and its number of fields; NULL or 0 for a null batch. The block holds
  * no pointers, so one copy moves it anywhere. It stays the batch's. */
 PIN_API void *pin_batch_data(const pin_batch *batch);

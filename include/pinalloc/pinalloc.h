@@ -19,6 +19,7 @@
 #include <pinalloc/nested.h>
 #include <pinalloc/pool.h>
 #include <pinalloc/register.h>
+#include <pinalloc/ring.h>
 #include <pinalloc/status.h>
 
 #endif

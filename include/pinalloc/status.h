@@ -25,7 +25,8 @@ typedef enum pin_status {
     PIN_ERR_UNSUPPORTED = 7,     /* this build, driver or device cannot do it */
     PIN_ERR_DEVICE = 8,          /* CUDA failed */
     PIN_ERR_FORKED = 9,          /* belongs to the parent process */
-    PIN_ERR_IO = 10              /* a file operation failed */
+    PIN_ERR_IO = 10,             /* a file operation failed */
+    PIN_ERR_PEER = 11            /* the other end of a ring died, left or gave up */
 } pin_status;
 
 /* The cause of the failure that the calling thread has just had. The text is the library's, and

@@ -38,6 +38,7 @@ const char *pin_status_name(pin_status status) {
         NAME(PIN_ERR_DEVICE),
         NAME(PIN_ERR_FORKED),
         NAME(PIN_ERR_IO),
+        NAME(PIN_ERR_PEER),
     };
 #undef NAME
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown pin_status";

@@ -1,19 +1,16 @@
-/* The caller's own memory. An adopted range is a segment outside the heap, with one span. */
+#include "core/adopt.h"
+
 #include "backend/region.h"
 #include "core/address_map.h"
-#include "core/block.h"
-#include "core/fork.h"
 #include "core/locks.h"
 #include "core/miss.h"
-#include "core/recycle.h"
 #include "core/registry.h"
 #include "core/segments.h"
 #include "core/tags.h"
-#include "os/access.h"
+#include "os/memory.h"
+#include "os/numa.h"
 #include "os/pages.h"
 #include "os/trace.h"
-
-#include <pinalloc/register.h>
 
 #include <stdlib.h>
 
@@ -60,11 +57,22 @@ static void drop_claim(pin_pool *pool, pin_segment *segment) {
     pthread_mutex_unlock(&pool->lock);
 }
 
-static pin_status pin_within_limit(pin_pool *pool, pin_region *region) {
+static pin_status fault_in(pin_pool *pool, pin_region *region) {
+    PIN_TRY(pin_check_memory(region->size));
+    pin_prefer_node(region->base, region->size, pool->placement.node);
+    PIN_TRY(pin_pages_populate(region->base, region->size, pin_pool_crew(pool)));
+    region->bytes_on_node = pin_bytes_on_node(region->base, region->size, pool->placement.node);
+    return PIN_OK;
+}
+
+static pin_status pin_within_limit(pin_pool *pool, pin_region *region, pin_adoption kind) {
     size_t pages = pin_region_footprint(region);
     PIN_TRY(pin_pool_reserve_budget(pool, pages));
     pin_trace_begin("pin", region->size);
-    pin_status status = pin_region_adopt(&pool->backend, region, pool->has_fallback);
+    pin_status status = kind == PIN_ADOPT_TO_LEND ? fault_in(pool, region) : PIN_OK;
+    if (status == PIN_OK) {
+        status = pin_region_adopt(&pool->backend, region, pool->has_fallback);
+    }
     pin_trace_end();
     pthread_mutex_lock(&pool->lock);
     pool->growing_bytes -= pages;
@@ -104,127 +112,98 @@ static void set_span(pin_pool *pool, pin_segment *segment, pin_span *span) {
     pthread_mutex_unlock(&pool->lock);
 }
 
-static pin_status enter_in_map(pin_pool *pool, pin_segment *segment) {
+static void drop_span(pin_span *span) {
+    span->state = 0;
+    span->next = NULL;
+    pin_spans_give_back(span);
+}
+
+/* It has no owner yet. */
+static pin_status make_span(pin_pool *pool, pin_segment *segment, pin_range range, bool in_map,
+                            pin_span **out) {
     pin_span *spares = NULL;
     if (!pin_spans_take(&spares)) {
         return PIN_FAIL_MALLOC("block records");
     }
-    pin_span *span = spares;
-    spares = span->next;
-    span->base = segment->region.base;
-    span->size = segment->region.size;
-    span->requested = span->size;
+    pin_span *span = *out = spares;
+    pin_spans_give_back(span->next);
+    span->base = range.base;
+    span->size = range.size;
+    span->requested = range.size;
     span->pool = pool;
     span->segment = segment;
     span->kind = PIN_SPAN_BLOCK;
     span->before = span->after = NULL;
     span->label = pin_thread_tag;
-    bool entered = pin_map_insert(span);
-    if (entered) {
-        set_span(pool, segment, span);
-        atomic_store(&span->state, PIN_OWNER_ADOPTED);
-    } else {
-        pin_span_push(&spares, span);
+    if (in_map && !pin_map_insert(span)) {
+        drop_span(span);
+        return PIN_FAIL_MALLOC("the address map");
     }
-    pin_spans_give_back(spares);
-    return entered ? PIN_OK : PIN_FAIL_MALLOC("the address map");
+    return PIN_OK;
 }
 
-static pin_status adopt(pin_pool *pool, pin_segment *segment) {
-    PIN_TRY(claim(pool, segment));
-    pin_status status = pin_within_limit(pool, &segment->region);
-    if (status == PIN_OK && (status = enter_in_map(pool, segment)) != PIN_OK) {
-        unpin(pool, &segment->region);
-    }
+static pin_status pin_claimed(pin_pool *pool, pin_segment *segment, pin_adoption kind) {
+    pin_region *region = &segment->region;
+    PIN_TRY(pin_within_limit(pool, region, kind));
+    pin_span *span = NULL;
+    pin_status status = make_span(pool, segment, (pin_range){region->base, region->size},
+                                  kind != PIN_ADOPT_TO_LEND, &span);
     if (status != PIN_OK) {
-        drop_claim(pool, segment);
+        unpin(pool, region);
+        return status;
     }
-    return status;
+    set_span(pool, segment, span);
+    span->state = PIN_OWNER_ADOPTED;
+    return PIN_OK;
 }
 
-static pin_status register_range(pin_pool *pool, const void *start, size_t bytes) {
-    if (start == NULL || bytes == 0) {
-        return PIN_FAIL(PIN_ERR_INVALID, "the range is null or empty");
-    }
-    if (bytes > PIN_MAX_BLOCK || (uintptr_t)start > UINTPTR_MAX - bytes) {
-        return PIN_FAIL(PIN_ERR_OVERFLOW, "the range runs past the end of the address space");
-    }
-    PIN_TRY(pin_pool_resolve(&pool));
-    PIN_TRY(pin_check_not_inherited(pool));
-    pin_access access = pin_access_to(start, bytes);
-    if (access == PIN_ACCESS_NONE) {
-        return PIN_FAIL(PIN_ERR_INVALID, "some of it is not mapped, or not readable");
-    }
+pin_status pin_adopt(pin_pool *pool, char *start, size_t bytes, pin_adoption kind,
+                     pin_segment **out) {
     pin_segment *segment = calloc(1, sizeof *segment);
     if (segment == NULL) {
         return PIN_FAIL_MALLOC("a range's record");
     }
-    segment->region.base = (char *)start;
+    segment->region.base = start;
     segment->region.size = bytes;
-    segment->region.read_only = access == PIN_ACCESS_READ;
-    pin_status status = adopt(pool, segment);
+    segment->region.read_only = kind == PIN_ADOPT_READ_ONLY;
+    pin_status status = claim(pool, segment);
+    if (status == PIN_OK && (status = pin_claimed(pool, segment, kind)) != PIN_OK) {
+        drop_claim(pool, segment);
+    }
     if (status != PIN_OK) {
         free(segment);
-    }
-    return status;
-}
-
-pin_status pin_register(pin_pool *pool, const void *start, size_t bytes) {
-    pin_status status = register_range(pool, start, bytes);
-    return status == PIN_OK ? status
-                            : PIN_FAIL(status, "cannot register %zu bytes at %p: %s", bytes, start,
-                                       pin_last_error());
-}
-
-static pin_span *find_adopted(const void *start) {
-    pin_span *span = pin_map_find(start);
-    return span != NULL && pin_span_owner(span) == PIN_OWNER_ADOPTED && span->base == start ? span
-                                                                                            : NULL;
-}
-
-/* Takes the span from its owner once nothing holds it. With a span, the status may still be
- * PIN_ERR_DEVICE: its fences are gone, but were not seen to finish. */
-static pin_status take_when_unused(const void *start, pin_span **taken) {
-    for (;;) {
-        pin_span *span = find_adopted(start);
-        if (span == NULL) {
-            return PIN_FAIL(PIN_ERR_UNKNOWN_POINTER, "%p is not the start of a registered range",
-                            start);
-        }
-        bool inherited = span->pool->inherited;
-        pin_status status = inherited ? PIN_OK : pin_block_wait_to_leave(start);
-        if (status != PIN_OK && status != PIN_ERR_DEVICE) {
-            return status;
-        }
-        size_t state = atomic_load(&span->state);
-        /* In a child, the holds are the parent's and will never end. */
-        if ((state & PIN_OWNER_MASK) == PIN_OWNER_ADOPTED && (inherited || state < PIN_ONE_HOLD) &&
-            atomic_compare_exchange_strong(&span->state, &state, 0)) {
-            *taken = span;
-            return status;
-        }
-    }
-}
-
-pin_status pin_unregister(const void *start) {
-    pin_span *span = NULL;
-    pin_status status = take_when_unused(start, &span);
-    if (span == NULL) {
         return status;
     }
+    *out = segment;
+    return PIN_OK;
+}
+
+bool pin_disown(pin_segment *segment) {
+    pin_span *span = segment->first;
     pin_pool *pool = span->pool;
-    pin_segment *segment = span->segment;
     set_span(pool, segment, NULL);
-    pin_map_remove(span);
+    /* In a child, the span still has the parent's fences. */
     if (!pool->inherited) {
-        span->next = NULL;
-        pin_spans_give_back(span);
+        drop_span(span);
     }
-    if (!unpin(pool, &segment->region)) {
-        status = PIN_FAIL(PIN_ERR_DEVICE, "the range at %p may still be pinned: %s", start,
-                          pin_last_error());
-    }
+    bool released = unpin(pool, &segment->region);
     drop_claim(pool, segment);
     free(segment);
-    return status;
+    return released;
+}
+
+pin_status pin_adopted_lend(pin_segment *segment, char *start, size_t bytes, pin_span **block) {
+    PIN_TRY(make_span(segment->first->pool, segment, (pin_range){start, bytes}, true, block));
+    (*block)->state = PIN_OWNER_BATCH;
+    return PIN_OK;
+}
+
+bool pin_adopted_take_back(pin_span *block, bool even_if_lost) {
+    size_t idle = PIN_OWNER_BATCH | (even_if_lost ? block->state & PIN_STATE_LOST : 0);
+    if (!atomic_compare_exchange_strong(&block->state, &idle, 0)) {
+        return false;
+    }
+    pin_map_remove(block);
+    drop_span(block);
+    return true;
 }

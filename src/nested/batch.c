@@ -19,14 +19,14 @@ typedef struct destination {
 
 pin_status pin_batch_create(const pin_batch_header *header, char *data, pin_batch **out) {
     size_t header_bytes = pin_header_bytes(header->field_count);
-    pin_batch *batch = *out = malloc(sizeof *batch + header_bytes + header->field_count);
+    size_t fields_bytes = header->field_count * sizeof(pin_batch_field);
+    pin_batch *batch = *out = malloc(sizeof *batch + header_bytes + fields_bytes);
     if (batch == NULL) {
         return PIN_FAIL_MALLOC("a batch's record");
     }
     *batch = (pin_batch){.data = data,
                          .header = memcpy(batch + 1, header, header_bytes),
-                         .lacks_values =
-                             memset((char *)(batch + 1) + header_bytes, 0, header->field_count)};
+                         .fields = memset((char *)(batch + 1) + header_bytes, 0, fields_bytes)};
     return PIN_OK;
 }
 
@@ -117,13 +117,17 @@ pin_status pin_nested_size(const pin_field *fields, size_t field_count, size_t *
     return PIN_OK;
 }
 
-pin_status pin_batch_check_readable(const pin_batch *batch) {
-    return pin_block_check_readable(batch->data);
+pin_status pin_batch_check_readable(const void *data) {
+    return pin_block_check_readable(data);
 }
 
 void pin_batch_free(pin_batch *batch) {
-    if (batch != NULL && batch->give_back != NULL) {
+    if (batch == NULL) {
+        return;
+    }
+    if (batch->give_back != NULL) {
         batch->give_back(batch->source);
     }
+    free(batch->own_tables);
     free(batch);
 }

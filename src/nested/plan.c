@@ -4,14 +4,11 @@
 #include "base/error.h"
 #include "base/sized.h"
 #include "nested/capacity.h"
+#include "nested/layout.h"
 #include "nested/survey.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* More than any address space has room to describe. Below them, table sizes cannot overflow. */
-#define MOST_FIELDS ((size_t)1 << 24)
-#define MOST_ITEMS ((size_t)1 << 48)
 
 /* `bytes` is a multiple of 8. */
 static void *take_memory(pin_plan *plan, size_t bytes) {
@@ -29,26 +26,14 @@ static void return_memory(const pin_plan *plan, void *memory) {
 }
 
 static pin_status check_field(const pin_field *field) {
-    if (pin_element_bytes(field->dtype) == 0) {
-        return PIN_FAIL(PIN_ERR_INVALID, "dtype %d is not a pin_dtype", field->dtype);
-    }
-    if (field->ndim < 0 || field->ndim > PIN_MAX_NDIM) {
-        return PIN_FAIL(PIN_ERR_INVALID, "ndim is %d, not from 0 to %d", field->ndim, PIN_MAX_NDIM);
-    }
-    if (field->layout < PIN_JAGGED || field->layout > PIN_PADDED) {
-        return PIN_FAIL(PIN_ERR_INVALID, "layout %d is not a pin_layout", field->layout);
-    }
-    if (field->offsets_dtype != PIN_INT64 && field->offsets_dtype != PIN_INT32) {
-        return PIN_FAIL(PIN_ERR_INVALID, "offsets_dtype is %d, not PIN_INT64 or PIN_INT32",
-                        field->offsets_dtype);
-    }
+    PIN_TRY(pin_check_kind(field->dtype, field->ndim, field->layout, field->offsets_dtype));
     if (field->items == NULL && field->count > 0) {
         return PIN_FAIL(PIN_ERR_INVALID, "items is NULL, but count is %zu", field->count);
     }
-    if (field->count > MOST_ITEMS || field->capacity_items > MOST_ITEMS) {
+    if (field->count > PIN_MOST_ITEMS || field->capacity_items > PIN_MOST_ITEMS) {
         return PIN_FAIL(PIN_ERR_OVERFLOW, "%s is %zu, more items than memory can hold",
-                        field->count > MOST_ITEMS ? "count" : "capacity_items",
-                        field->count > MOST_ITEMS ? field->count : field->capacity_items);
+                        field->count > PIN_MOST_ITEMS ? "count" : "capacity_items",
+                        field->count > PIN_MOST_ITEMS ? field->count : field->capacity_items);
     }
     if ((field->flags & ~(uint64_t)PIN_ITEMS_UNCHANGED) != 0) {
         return PIN_FAIL(PIN_ERR_INVALID, "flags is %#zx, which has bits that are no pin_field_flag",
@@ -86,44 +71,6 @@ static void set_values_shape(pin_field_record *record, const pin_room *room) {
     shape[0] = (int64_t)room->units;
 }
 
-/* As with items, the extents that are not zero must make a size that fits. */
-static bool measure_values(pin_field_plan *plan, pin_field_record *record) {
-    int64_t bound = (int64_t)plan->element_bytes;
-    plan->unit_bytes = plan->element_bytes;
-    for (int32_t axis = 0; axis < pin_values_ndim(record); axis++) {
-        int64_t extent = record->values_shape[axis];
-        if (__builtin_mul_overflow(bound, extent + (extent == 0), &bound)) {
-            return false;
-        }
-        plan->unit_bytes *= axis > 0 ? (size_t)extent : 1;
-    }
-    record->values.bytes = plan->unit_bytes * (size_t)record->values_shape[0];
-    return true;
-}
-
-static bool place(pin_part *part, uint64_t *end) {
-    part->at = *end;
-    if (part->bytes > INT64_MAX - PIN_PART_ALIGNMENT ||
-        *end > INT64_MAX - PIN_PART_ALIGNMENT - part->bytes) {
-        return false;
-    }
-    *end = pin_round_up(*end + part->bytes, PIN_PART_ALIGNMENT);
-    return true;
-}
-
-static bool place_parts(pin_field_record *record, size_t slots, uint64_t *end) {
-    bool fits = true;
-    if (record->layout != PIN_PADDED) {
-        record->offsets.bytes = (slots + 1) * pin_element_bytes(record->offsets_dtype);
-        fits &= place(&record->offsets, end);
-    }
-    if (record->layout != PIN_JAGGED) {
-        record->sizes.bytes = slots * (size_t)record->ndim * sizeof(int64_t);
-        fits &= place(&record->sizes, end);
-    }
-    return fits && place(&record->values, end);
-}
-
 static pin_status plan_field(pin_plan *batch, size_t index, pin_crew crew) {
     pin_field_plan *plan = &batch->fields[index];
     const pin_field *field = &plan->field;
@@ -149,7 +96,7 @@ static pin_status plan_field(pin_plan *batch, size_t index, pin_crew crew) {
     plan->record = record;
     PIN_TRY(pin_widen_to_capacity(field, index, &room));
     set_values_shape(record, &room);
-    if (!measure_values(plan, record) || !place_parts(record, room.slots, &batch->header->bytes)) {
+    if (!pin_lay_out(record, room.slots, &batch->header->bytes, &plan->unit_bytes)) {
         return PIN_FAIL(
             PIN_ERR_OVERFLOW, "field %zu: its %zu items%s bring the batch past 2^63 - 1 bytes",
             index, room.slots, field->layout == PIN_PADDED ? ", padded to the largest shape," : "");
@@ -177,9 +124,9 @@ pin_status pin_plan_make(const pin_field *fields, size_t field_count, bool with_
     if (fields == NULL && field_count > 0) {
         return PIN_FAIL(PIN_ERR_INVALID, "`fields` is NULL, but field_count is %zu", field_count);
     }
-    if (field_count > MOST_FIELDS) {
+    if (field_count > PIN_MOST_FIELDS) {
         return PIN_FAIL(PIN_ERR_OVERFLOW, "field_count is %zu, and a batch holds at most %zu",
-                        field_count, MOST_FIELDS);
+                        field_count, PIN_MOST_FIELDS);
     }
     size_t fields_bytes = field_count * sizeof *plan->fields;
     plan->scratch_used = 0;

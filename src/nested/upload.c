@@ -104,7 +104,7 @@ static pin_status send_all(upload_state *upload, const pin_plan *plan, pin_batch
     for (size_t i = 0; i < plan->header->field_count; i++) {
         const pin_field_plan *field = &plan->fields[i];
         if ((field->field.flags & PIN_ITEMS_UNCHANGED) && field->used_bytes >= LEAST_DIRECT_ITEM) {
-            PIN_TRY(send_pinned_items(upload, plan, i, &batch->lacks_values[i]));
+            PIN_TRY(send_pinned_items(upload, plan, i, &batch->fields[i].lacks_values));
         }
     }
     PIN_TRY(pin_copy_queue_flush(&upload->queue));

@@ -44,7 +44,7 @@ pin_status pin_batch_view(const pin_batch *batch, size_t field, void *base, pin_
     PIN_TRY(find_field(batch, field, &record));
     base = base != NULL ? base : batch->data;
     pin_view view = {
-        .values = base == batch->data && batch->lacks_values[field]
+        .values = base == batch->data && batch->fields[field].lacks_values
                       ? NULL
                       : address_of(base, record->values),
         .values_bytes = record->values.bytes,
@@ -65,12 +65,6 @@ pin_status pin_batch_view(const pin_batch *batch, size_t field, void *base, pin_
     return PIN_OK;
 }
 
-static int64_t offset_at(const pin_batch *batch, const pin_field_record *record, size_t index) {
-    const void *table = batch->data + record->offsets.at;
-    return record->offsets_dtype == PIN_INT32 ? ((const int32_t *)table)[index]
-                                              : ((const int64_t *)table)[index];
-}
-
 /* Sets the C-order strides of `shape`, and returns its bytes: negative if it is no valid shape. */
 static int64_t set_strides(pin_item *item, const int64_t *shape) {
     int64_t stride = (int64_t)pin_element_bytes(item->dtype);
@@ -88,14 +82,13 @@ static int64_t set_strides(pin_item *item, const int64_t *shape) {
 
 /* The caller can write to the tables, so nothing read from them is trusted. Returns the item's
  * offset in the values, or a negative number. */
-static int64_t describe(const pin_batch *batch, const pin_field_record *record, size_t index,
+static int64_t describe(const pin_field_record *record, pin_tables tables, size_t index,
                         pin_item *item) {
     size_t shape_bytes = (size_t)record->ndim * sizeof(int64_t);
     const int64_t *values_shape = record->values_shape;
     memcpy(item->shape,
-           record->layout == PIN_JAGGED
-               ? (const void *)values_shape
-               : (const void *)(batch->data + record->sizes.at + index * shape_bytes),
+           record->layout == PIN_JAGGED ? values_shape
+                                        : tables.sizes + index * (size_t)record->ndim,
            shape_bytes);
     if (record->layout == PIN_PADDED) {
         for (int32_t axis = 0; axis < record->ndim; axis++) {
@@ -105,8 +98,8 @@ static int64_t describe(const pin_batch *batch, const pin_field_record *record, 
         }
         return set_strides(item, values_shape + 1) * (int64_t)index;
     }
-    int64_t start = offset_at(batch, record, index);
-    int64_t end = offset_at(batch, record, index + 1);
+    int64_t start = pin_offset_at(record, tables, index);
+    int64_t end = pin_offset_at(record, tables, index + 1);
     if (start < 0 || end < start || end > values_shape[0]) {
         return -1;
     }
@@ -128,15 +121,15 @@ pin_status pin_batch_item(const pin_batch *batch, size_t field, size_t index, pi
         return PIN_FAIL(PIN_ERR_INVALID, "there is no item %zu: field %zu has %zu", index, field,
                         (size_t)record->count);
     }
-    if (batch->lacks_values[field]) {
+    if (batch->fields[field].lacks_values) {
         return PIN_FAIL(PIN_ERR_INVALID,
                         "field %zu has PIN_ITEMS_UNCHANGED, and its items went to the device "
                         "without being packed: read them where they are",
                         field);
     }
-    PIN_TRY(pin_batch_check_readable(batch));
+    PIN_TRY(pin_batch_check_readable(batch->data));
     pin_item item = {.dtype = record->dtype, .ndim = record->ndim};
-    int64_t offset = describe(batch, record, index, &item);
+    int64_t offset = describe(record, pin_batch_tables(batch, field), index, &item);
     if (offset < 0) {
         return PIN_FAIL(PIN_ERR_INVALID,
                         "field %zu, item %zu: the batch's tables have been overwritten", field,

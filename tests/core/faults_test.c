@@ -215,6 +215,36 @@ static void capture_an_upload(scene *stage) {
 }
 
 /* Returns the bytes that had to be left registered. */
+static size_t pass_a_batch_through_a_ring(scene *stage) {
+    static char data[4 * KIB];
+    fill_pattern(data, sizeof data, 5);
+    pin_field field =
+        field_of(PIN_UINT8, 1, PIN_JAGGED, &(pin_tensor){data, SHAPE(4 * KIB), NULL}, 1);
+    pin_ring *ring = NULL;
+    pin_producer *producer = NULL;
+    pin_batch *batch = NULL;
+    size_t before = fake_cuda_pinned_bytes();
+    if (worked(stage, pin_ring_create(stage->pool, 64 * KIB, 0, PIN_IN_SEQUENCE, &ring)) &&
+        worked(stage, pin_producer_attach(pin_ring_fd(ring), &producer)) &&
+        worked(stage, pin_producer_send(producer, 0, &field, 1, 0))) {
+        /* A failure must not cost the batch. */
+        REQUIRE(worked(stage, pin_ring_receive(ring, 0, NULL, &batch)) ||
+                pin_ring_receive(ring, 0, NULL, &batch) == PIN_OK);
+        bool sent = worked(stage, pin_copy_to_device(stage->device, view_of(batch, 0).values,
+                                                     sizeof data, stage->stream));
+        pin_batch_free(batch);
+        REQUIRE(arrived(stage, stage->device, 5) || !sent);
+        worked(stage, pin_producer_reserve(producer, 1, &field, 1, 0, &batch));
+        pin_batch_free(batch);
+    }
+    REQUIRE(pin_producer_detach(producer) == PIN_OK);
+    worked(stage, pin_ring_destroy(ring));
+    size_t left = fake_cuda_pinned_bytes() - before;
+    mapped_bytes -= 2 * left; /* with its table */
+    return left;
+}
+
+/* The same. */
 static size_t use_own_memory(scene *stage) {
     static char own[4 * KIB];
     if (!worked(stage, pin_register(stage->pool, own, sizeof own))) {
@@ -235,7 +265,7 @@ static void run_workload(scene *stage) {
     upload_a_batch(stage);
     upload_a_pinned_item(stage);
     capture_an_upload(stage);
-    size_t left_registered = use_own_memory(stage);
+    size_t left_registered = use_own_memory(stage) + pass_a_batch_through_a_ring(stage);
     bool struck_before_unpinning = has_struck();
     upload_a_block(stage, 3 * MIB);
     REQUIRE(pin_pool_trim(stage->pool, 0) == PIN_OK);

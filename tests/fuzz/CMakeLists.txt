@@ -21,6 +21,7 @@ function(pinalloc_fuzz name device)
 endfunction()
 
 pinalloc_fuzz(options host)
+pinalloc_fuzz(batch host)
 
 if(TARGET pinalloc_bench_lengths)
   pinalloc_fuzz(lengths host)

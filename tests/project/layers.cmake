@@ -1,6 +1,6 @@
 # Includes point downward only, and only the cuda backend sees CUDA. Needs -DROOT.
 cmake_minimum_required(VERSION 3.18)
-set(layers base os backend core nested)
+set(layers base os backend core nested ring)
 
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/src/*.[ch] ${ROOT}/include/*.h)
 if(NOT files)
@@ -23,6 +23,9 @@ foreach(file IN LISTS files)
       elseif(layer STREQUAL "nested" AND line MATCHES "\"(core|backend)/"
              AND NOT file MATCHES "^src/nested/(batch|into|upload)\\.c$")
         message(SEND_ERROR "${file} must work without a pool: ${line}")
+      elseif(file MATCHES "^src/ring/(claim|producer|shared|space)"
+             AND line MATCHES "\"(core|backend)/|consumer")
+        message(SEND_ERROR "${file} runs in producers, which have no pool: ${line}")
       endif()
     endif()
   endforeach()

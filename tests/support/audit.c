@@ -62,7 +62,10 @@ void audit_pool(pin_pool *pool) {
     }
     PIN_FOR_EACH(link, &pool->adopted) {
         const pin_region *region = &PIN_OWNER_OF(link, pin_segment, link)->region;
-        REQUIRE(pin_span_owner(pin_map_find(region->base)) == PIN_OWNER_ADOPTED);
+        const pin_span *whole = PIN_OWNER_OF(link, pin_segment, link)->first;
+        const pin_span *found = pin_map_find(region->base);
+        REQUIRE(pin_span_owner(whole) == PIN_OWNER_ADOPTED);
+        REQUIRE(found == NULL || found->segment == whole->segment);
         sum.stats.adopted_bytes += pin_region_footprint(region);
         sum.stats.pageable_bytes += region->locked ? 0 : pin_region_footprint(region);
     }

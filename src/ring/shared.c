@@ -1,0 +1,151 @@
+#include "ring/shared.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#define MAGIC "PIN_RING"
+#define VERSION 1
+/* No peer can then pull pages from under another. */
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+static pin_status fail_call(pin_status status, const char *call) {
+    return PIN_FAIL(status, "%s failed for a ring: %s", call, pin_readable_errno(errno).text);
+}
+
+static pin_status open_view(pin_ring_view *view, int fd, size_t bytes) {
+    view->data = mmap(NULL, bytes + PIN_RING_STEP, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (view->data == MAP_FAILED) {
+        return fail_call(errno == ENOMEM ? PIN_ERR_OUT_OF_MEMORY : PIN_ERR_IO, "mmap");
+    }
+    madvise(view->data, bytes, MADV_HUGEPAGE);
+    view->table = (pin_ring_table *)(void *)(view->data + bytes);
+    view->shape.bytes = bytes;
+    pin_status status = pin_presence_open(&view->presence, fd);
+    if (status != PIN_OK) {
+        munmap(view->data, bytes + PIN_RING_STEP);
+    }
+    return status;
+}
+
+void pin_ring_view_close(pin_ring_view *view, bool unmap) {
+    pin_presence_close(&view->presence);
+    if (unmap) {
+        munmap(view->data, view->shape.bytes + PIN_RING_STEP);
+    }
+}
+
+static pin_status set_up(pin_ring_view *view, pin_ring_shape shape, int fd) {
+    struct rlimit most;
+    /* Passing it would be a signal, not an error. */
+    if (getrlimit(RLIMIT_FSIZE, &most) == 0 && shape.bytes + PIN_RING_STEP > most.rlim_cur) {
+        return PIN_FAIL(PIN_ERR_IO, "a ring is a file in memory, and `ulimit -f` allows only %s",
+                        pin_readable_bytes(most.rlim_cur).text);
+    }
+    if (ftruncate(fd, (off_t)(shape.bytes + PIN_RING_STEP)) != 0 ||
+        fcntl(fd, F_ADD_SEALS, SEALS) != 0) {
+        return fail_call(PIN_ERR_IO, "sizing and sealing the memfd");
+    }
+    PIN_TRY(open_view(view, fd, shape.bytes));
+    if (!pin_presence_try_lock(&view->presence, PIN_LOCK_CONSUMER)) {
+        pin_status status = fail_call(PIN_ERR_UNSUPPORTED, "F_OFD_SETLK");
+        pin_ring_view_close(view, true);
+        return status;
+    }
+    memcpy(view->table->magic, MAGIC, sizeof view->table->magic);
+    view->table->version = VERSION;
+    view->table->shape = view->shape = shape;
+    return PIN_OK;
+}
+
+pin_status pin_ring_view_create(pin_ring_view *view, pin_ring_shape shape, int *fd) {
+    *fd = memfd_create("pinalloc-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (*fd < 0) {
+        return fail_call(PIN_ERR_IO, "memfd_create");
+    }
+    pin_status status = set_up(view, shape, *fd);
+    if (status != PIN_OK) {
+        close(*fd);
+    }
+    return status;
+}
+
+static pin_status fail_no_ring(int fd) {
+    return PIN_FAIL(PIN_ERR_INVALID,
+                    "descriptor %d is not a ring's: pass on the one from pin_ring_fd(), which "
+                    "closes on exec unless it is duplicated",
+                    fd);
+}
+
+static pin_status read_shape(pin_ring_view *view, int fd) {
+    pin_ring_shape shape = view->table->shape;
+    if (memcmp(view->table->magic, MAGIC, sizeof view->table->magic) != 0) {
+        return fail_no_ring(fd);
+    }
+    if (view->table->version != VERSION) {
+        return PIN_FAIL(PIN_ERR_UNSUPPORTED,
+                        "the ring is of version %zu, but libpinalloc %s speaks %d: give the "
+                        "consumer and its producers the same library",
+                        (size_t)view->table->version, pin_version(), VERSION);
+    }
+    if (shape.bytes != view->shape.bytes || shape.largest_batch > shape.bytes) {
+        return fail_no_ring(fd);
+    }
+    view->shape = shape;
+    return PIN_OK;
+}
+
+pin_status pin_ring_view_attach(pin_ring_view *view, int fd) {
+    struct stat file;
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &file) != 0 ||
+        (size_t)file.st_size <= PIN_RING_STEP || (size_t)file.st_size % PIN_RING_STEP != 0) {
+        return fail_no_ring(fd);
+    }
+    PIN_TRY(open_view(view, fd, (size_t)file.st_size - PIN_RING_STEP));
+    madvise(view->data, (size_t)file.st_size, MADV_DONTFORK);
+    pin_status status = read_shape(view, fd);
+    if (status != PIN_OK) {
+        pin_ring_view_close(view, true);
+    }
+    return status;
+}
+
+pin_slot *pin_ring_first_waiter(pin_ring_table *table) {
+    pin_slot *first = NULL;
+    for (pin_slot *slot = table->slots; slot < table->slots + PIN_RING_SLOTS; slot++) {
+        if (slot->state == PIN_SLOT_WAITING && (first == NULL || slot->turn < first->turn)) {
+            first = slot;
+        }
+    }
+    return first;
+}
+
+void pin_ring_wake_first_waiter(pin_ring_table *table) {
+    pin_slot *first = pin_ring_first_waiter(table);
+    if (first != NULL) {
+        pin_bell_ring(&first->bell);
+    }
+}
+
+pin_status pin_ring_check_not_inherited(const pin_ring_view *view) {
+    if (pin_presence_is_inherited(&view->presence)) {
+        return PIN_FAIL(PIN_ERR_FORKED, "this end of the ring belongs to the parent process: a "
+                                        "forked child can call pin_producer_attach() for its own");
+    }
+    return PIN_OK;
+}
+
+pin_status pin_ring_begin_wait(const pin_ring_view *view, int timeout_ms, uint64_t *deadline) {
+    if (timeout_ms < -1) {
+        return PIN_FAIL(PIN_ERR_INVALID, "timeout_ms is %d: give 0 or more, or -1 for no end",
+                        timeout_ms);
+    }
+    *deadline = timeout_ms < 0 ? PIN_FOREVER : pin_now() + (uint64_t)timeout_ms * PIN_MILLISECOND;
+    return pin_ring_check_not_inherited(view);
+}
