@@ -18,6 +18,7 @@ add_library(pinalloc_bench_core STATIC
   doctor_nvml.c
   figure.c
   footprint.c
+  loader.c
   machine.c
   nested.c
   options.c

@@ -6,6 +6,7 @@ const command commands[] = {
     {"transfer", "pinned against pageable copies, both ways, 4 KiB to 1 GiB", run_transfer, false},
     {"nested", "ragged batches to the device, beside the link and simpler ways", run_nested, false},
     {"pages", "scattered pages with pin_copy_many(), beside one call each", run_pages, false},
+    {"loader", "worker processes packing speech, or a --workload, into a ring", run_loader, false},
     {"alloc", "warm latency, first pinning, memory held and scaling", run_alloc, false},
     {"soak", "random work on 16 threads and 8 streams, checking every byte", run_soak, false},
     {"segments", "expandable=off beside expandable=on: stalls, growth and reserve", run_segments,

@@ -24,6 +24,9 @@ typedef struct figure {
 /* Seconds on the monotonic clock. */
 double seconds_now(void);
 
+/* Seconds of CPU time, of all this process's threads. */
+double cpu_seconds_now(void);
+
 /* Sorts the samples in place. */
 figure figure_of_samples(double *samples, size_t count);
 figure figure_exact(double value);

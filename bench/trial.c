@@ -17,8 +17,7 @@ enum {
     MAX_ROUNDS = 15
 };
 
-/* With `with_data` false the sources stay where they are, so the rotation skips no part of them. */
-static void describe_batch(trial *job, size_t position, size_t batch, bool with_data) {
+void trial_describe(trial *job, size_t position, size_t batch, bool with_data) {
     const workload *load = job->load;
     size_t first = batch * load->batch_items;
     pin_tensor *items = job->items + position * load->batch_items;
@@ -52,7 +51,7 @@ static bool plan_batches(trial *job) {
         job->shapes[2 * i + 1] = (int64_t)load->row_elements;
     }
     for (size_t batch = 0; batch < workload_batches(load); batch++) {
-        describe_batch(job, 0, batch, false);
+        trial_describe(job, 0, batch, false);
         size_t packed = 0;
         if (!PIN_CALL_OK(pin_nested_size(&job->batches[0].field, 1, &packed))) {
             return false;
@@ -104,7 +103,7 @@ void trial_close(trial *job) {
     free(job->shapes);
 }
 
-static bool arrived_intact(const trial *job, const way *how, size_t position) {
+bool trial_arrived(const trial *job, const way *how, size_t position) {
     const trial_batch *batch = &job->batches[position];
     const trial_slot *slot = &job->slots[position % IN_FLIGHT];
     char what[96];
@@ -174,7 +173,7 @@ static bool run_round(trial *job, const way *how, pace speed, size_t count, samp
     const device *target = job->run->device;
     size_t slots_used = smaller(count, IN_FLIGHT);
     for (size_t i = 0; i < count; i++) {
-        describe_batch(job, i, job->next_batch++ % workload_batches(job->load), how->reads_items);
+        trial_describe(job, i, job->next_batch++ % workload_batches(job->load), how->reads_items);
     }
     bool ok = true;
     for (size_t i = 0; ok && i < slots_used; i++) {
@@ -183,7 +182,7 @@ static bool run_round(trial *job, const way *how, pace speed, size_t count, samp
     ok = ok && target->wait() &&
          (speed == PACE_ALONE ? time_alone : time_sustained)(job, how, count, samples);
     for (size_t i = count - slots_used; ok && i < count; i++) {
-        ok = arrived_intact(job, how, i);
+        ok = trial_arrived(job, how, i);
     }
     return ok;
 }

@@ -61,6 +61,13 @@ typedef enum pace {
 bool trial_open(trial *job, const bench *run, const workload *load, sources *items);
 void trial_close(trial *job);
 
+/* Sets batches[position] to one of the workload's. With `with_data` false the sources stay where
+ * they are, so the rotation skips no part of them. */
+void trial_describe(trial *job, size_t position, size_t batch, bool with_data);
+
+/* Whether batches[position] is in its slot on the device, to the byte. */
+bool trial_arrived(const trial *job, const way *how, size_t position);
+
 /* Seconds for a batch of the workload's mean size. */
 figure trial_measure(trial *job, const way *how, pace speed);
 

@@ -51,6 +51,10 @@ elseif(CASE STREQUAL "pages")
   expect("${out}" "64 scattered pages.*to device +[0-9].*to host +[0-9]")
   expect_no("${out}" "GB/s +speed-up")
 
+elseif(CASE STREQUAL "loader")
+  run_bench(0 loader --quick --workload tokens --workload decode)
+  expect("${out}" "loader tokens.*4 producers +[0-9].*loader decode.*4 producers +[0-9]")
+
 elseif(CASE STREQUAL "bad_arguments")
   expect_refusal("unknown option '--fast'" --fast)
   expect_refusal("unknown command 'nest'" nest)
