@@ -13,6 +13,8 @@ add_library(pinalloc_objects OBJECT
   nested/batch.c nested/capacity.c nested/fill.c nested/gather.c nested/into.c nested/layout.c
   nested/line_copy.c nested/open.c nested/pack.c nested/padded.c nested/plan.c nested/survey.c
   nested/tables.c nested/upload.c nested/values.c nested/view.c nested/writer.c
+  file/buffers.c file/descriptors.c file/in_place.c file/io.c file/open.c file/slots.c
+  file/staged.c file/target.c file/through_cufile.c file/transfer.c
   ring/claim.c ring/consumer.c ring/loans.c ring/producer.c ring/receive.c ring/shared.c
   ring/space.c)
 target_include_directories(pinalloc_objects PUBLIC . ../include)
@@ -43,6 +45,22 @@ if(PINALLOC_HAVE_CUDA)
   endif()
 else()
   target_sources(pinalloc_objects PRIVATE backend/cuda/absent.c)
+endif()
+
+# Only the header: the library is loaded at run time.
+if(PINALLOC_HAVE_CUDA)
+  find_path(PINALLOC_CUFILE_INCLUDE_DIR cufile.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
+            DOC "The folder of NVIDIA's cufile.h, for GPUDirect Storage")
+endif()
+if(PINALLOC_HAVE_CUDA AND PINALLOC_CUFILE_INCLUDE_DIR)
+  target_sources(pinalloc_objects PRIVATE backend/cuda/cufile.c)
+  target_include_directories(pinalloc_objects SYSTEM PRIVATE ${PINALLOC_CUFILE_INCLUDE_DIR})
+else()
+  target_sources(pinalloc_objects PRIVATE backend/cuda/cufile_absent.c)
+  if(PINALLOC_HAVE_CUDA)
+    message(STATUS "libpinalloc: no cufile.h, so files will not use GPUDirect Storage. "
+                   "Set PINALLOC_CUFILE_INCLUDE_DIR to add it.")
+  endif()
 endif()
 
 add_library(pinalloc SHARED $<TARGET_OBJECTS:pinalloc_objects>)

@@ -9,13 +9,14 @@ set_target_properties(cmocka::cmocka PROPERTIES
 
 add_library(test_common INTERFACE)
 target_include_directories(test_common INTERFACE . ../src ../include)
-target_link_libraries(test_common INTERFACE cmocka::cmocka Threads::Threads)
+target_link_libraries(test_common INTERFACE cmocka::cmocka Threads::Threads ${CMAKE_DL_LIBS})
 if(PINALLOC_HAVE_CUDA)
   target_include_directories(test_common SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
 add_library(test_support STATIC
-  support/audit.c support/fake_root.c support/testing.c nested/samples.c ring/batches.c)
+  support/audit.c support/fake_root.c support/testing.c file/samples.c nested/samples.c
+  ring/batches.c)
 target_link_libraries(test_support PUBLIC test_common)
 if(PINALLOC_SANITIZE)
   target_compile_definitions(test_common INTERFACE TESTS_ARE_SANITIZED)
@@ -107,8 +108,27 @@ pinalloc_test(ring/ring host fake gpu)
 pinalloc_test(ring/fences fake gpu)
 pinalloc_test(ring/workers host fake gpu)
 pinalloc_test(ring/deaths host)
-if(NOT PINALLOC_SANITIZE) # shadow memory would multiply its 8 GiB
+pinalloc_test(file/file host fake gpu)
+pinalloc_test(file/bad_input host fake gpu)
+pinalloc_test(file/streams fake gpu)
+pinalloc_test(file/system_faults host fake)
+target_link_options(file_system_faults INTERFACE LINKER:--wrap=pread LINKER:--wrap=pwrite)
+if(PINALLOC_HAVE_CUDA AND PINALLOC_CUFILE_INCLUDE_DIR)
+  pinalloc_test(file/cufile fake)
+  add_library(fake_cufile MODULE file/fake_cufile.c)
+  foreach(target fake_cufile file_cufile)
+    target_include_directories(${target} SYSTEM PRIVATE
+      ${PINALLOC_CUFILE_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+  endforeach()
+  target_compile_definitions(file_cufile PRIVATE FAKE_CUFILE="$<TARGET_FILE:fake_cufile>")
+  add_dependencies(file_cufile_fake fake_cufile)
+else()
+  add_test(NAME file.cufile.fake COMMAND sh -c "echo 'skipped: no cufile.h'; exit 77")
+  set_tests_properties(file.cufile.fake PROPERTIES SKIP_RETURN_CODE 77 LABELS fake)
+endif()
+if(NOT PINALLOC_SANITIZE) # shadow memory would multiply their gigabytes
   pinalloc_test(nested/large host gpu)
+  pinalloc_test(file/large host gpu)
 endif()
 
 add_subdirectory(examples)

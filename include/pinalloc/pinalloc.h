@@ -14,6 +14,7 @@
 
 #include <pinalloc/block.h>
 #include <pinalloc/copy.h>
+#include <pinalloc/file.h>
 #include <pinalloc/group.h>
 #include <pinalloc/inspect.h>
 #include <pinalloc/nested.h>

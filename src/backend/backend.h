@@ -19,6 +19,9 @@ typedef enum pin_backend_kind {
 
 #define PIN_CURRENT_DEVICE (-1)
 
+/* cudaStreamPerThread, for a lane that queues nothing: no other thread's capture bars it. */
+#define PIN_STREAM_OF_THREAD ((pin_stream)2)
+
 /* The handle outlives a device reset; the id does not. */
 typedef struct pin_context {
     void *handle;
@@ -103,6 +106,9 @@ typedef struct pin_backend_ops {
     pin_status (*free_device_memory)(const pin_backend *backend, size_t *bytes);
     /* Waits for all work on the device, as cudaFreeHost() does. */
     pin_status (*wait_for_device)(const pin_backend *backend);
+    pin_status (*wait_for_stream)(const pin_lane *lane);
+    /* All the addresses of the device allocation there, mapped or not; empty for host memory. */
+    pin_status (*extent_at)(const void *memory, pin_device_range *extent);
     /* With PIN_ERR_UNSUPPORTED nothing was queued, and with any other failure some may be. After
      * that one and PIN_ERR_INVALID, which set no message, use copy(). */
     pin_status (*copy_list)(const pin_backend *backend, const pin_lane *lane,

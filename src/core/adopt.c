@@ -14,34 +14,10 @@
 
 #include <stdlib.h>
 
-static pin_status check_clear_of(const pin_link *segments, const pin_region *wanted,
-                                 const char *what) {
-    uintptr_t start = (uintptr_t)wanted->base;
-    for (const pin_link *link = segments->next; link != segments; link = link->next) {
-        const pin_region *taken = &PIN_OWNER_OF(link, pin_segment, link)->region;
-        if (start < (uintptr_t)taken->base + taken->size &&
-            (uintptr_t)taken->base < start + wanted->size) {
-            return PIN_FAIL(PIN_ERR_BUSY, "it overlaps the %zu bytes at %p, which %s", taken->size,
-                            (void *)taken->base, what);
-        }
-    }
-    return PIN_OK;
-}
-
 /* Lists the range before it is pinned, so that of two racing registrations one is refused. */
 static pin_status claim(pin_pool *pool, pin_segment *segment) {
-    pin_status status = PIN_OK;
     pthread_mutex_lock(&pin_registry_lock);
-    for (pin_link *link = pin_pools.next; link != &pin_pools && status == PIN_OK;
-         link = link->next) {
-        pin_pool *other = PIN_OWNER_OF(link, pin_pool, registry_link);
-        pthread_mutex_lock(&other->lock);
-        status = check_clear_of(&other->adopted, &segment->region, "are already registered");
-        if (status == PIN_OK) {
-            status = check_clear_of(&other->heap.segments, &segment->region, "are a pool's own");
-        }
-        pthread_mutex_unlock(&other->lock);
-    }
+    pin_status status = pin_registry_check_clear_locked(segment->region.base, segment->region.size);
     if (status == PIN_OK) {
         pthread_mutex_lock(&pool->lock);
         pin_list_append(&pool->adopted, &segment->link);

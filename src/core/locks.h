@@ -6,7 +6,7 @@
  *     4. pin_map_lock        writers of the address map
  *     5. pin_spans_lock      spare spans
  *
- * A ring's lock comes before them all.
+ * A ring's lock comes before them all. The lock of the files' buffers is only ever taken alone.
  * The warm path takes none. None is held across a backend call or a wait, except that a drain holds
  * the pool's lock while a cache's owner finishes a few instructions. */
 #ifndef PIN_CORE_LOCKS_H

@@ -188,6 +188,10 @@ static pin_status wait_until_unused(pin_pool *pool) {
         return PIN_FAIL(PIN_ERR_BUSY, "cannot destroy the pool: %s are still allocated",
                         pin_readable_bytes(stats.requested_bytes).text);
     }
+    if (pool->open_files > 0) {
+        return PIN_FAIL(PIN_ERR_BUSY, "cannot destroy the pool: %zu of its files are still open",
+                        (size_t)pool->open_files);
+    }
     /* The list, not the bytes: a range is on it for as long as another thread works on it. */
     pthread_mutex_lock(&pool->lock);
     bool has_adopted = !pin_list_empty(&pool->adopted);

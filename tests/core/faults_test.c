@@ -256,6 +256,28 @@ static size_t use_own_memory(scene *stage) {
     return fake_cuda_pinned_bytes() == before ? sizeof own : 0;
 }
 
+static void pass_bytes_through_a_file(scene *stage) {
+    static char data[700 * KIB];
+    static char written[sizeof data];
+    fill_pattern(data, sizeof data, 6);
+    int fd = memfd_create("faults", 0);
+    REQUIRE(write(fd, data, sizeof data) == sizeof data);
+    pin_file *file = NULL;
+    pin_file_result result = PIN_FILE_RESULT_INIT;
+    bool registered = worked(stage, pin_file_register_buffer(stage->pool, stage->device, MIB));
+    if (worked(stage, pin_file_from_fd(stage->pool, fd, PIN_FILE_READ | PIN_FILE_WRITE, &file))) {
+        bool whole = worked(
+            stage, pin_file_read(file, stage->device, sizeof data, 0, stage->stream, &result));
+        REQUIRE(!whole || result.bytes_done == sizeof data);
+        worked(stage, pin_file_write(file, stage->device, result.bytes_done, sizeof data,
+                                     stage->stream, &result));
+        REQUIRE(pread(fd, written, result.bytes_done, sizeof data) == (ssize_t)result.bytes_done);
+        REQUIRE(memcmp(written, data, result.bytes_done) == 0);
+    }
+    REQUIRE(pin_file_close(file) == PIN_OK && close(fd) == 0);
+    REQUIRE(!registered || pin_file_deregister_buffer(stage->device) == PIN_OK);
+}
+
 static void run_workload(scene *stage) {
     if (!worked(stage, pin_pool_create(armed->options, &stage->pool))) {
         /* One failure must not spoil the next try. */
@@ -265,6 +287,7 @@ static void run_workload(scene *stage) {
     upload_a_batch(stage);
     upload_a_pinned_item(stage);
     capture_an_upload(stage);
+    pass_bytes_through_a_file(stage);
     size_t left_registered = use_own_memory(stage) + pass_a_batch_through_a_ring(stage);
     bool struck_before_unpinning = has_struck();
     upload_a_block(stage, 3 * MIB);

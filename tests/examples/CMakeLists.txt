@@ -30,6 +30,7 @@ endfunction()
 pinalloc_example(upload fake gpu)
 pinalloc_example(kv_offload fake gpu)
 pinalloc_example(loader fake gpu)
+pinalloc_example(batch_file fake gpu)
 pinalloc_example(host_buffer_hook fake gpu)
 
 # Not through CMake's CUDA language, which would hand this project's C flags to nvcc.

@@ -1,4 +1,5 @@
 /* The way into every call: the lock, counting, and injected failures. */
+#include "backend/storage.h"
 #include "fake_cuda/state.h"
 
 #include <stdatomic.h>
@@ -25,6 +26,11 @@ static struct {
     size_t times;
     int error;
 } failure;
+
+/* The real cuFile, where there is one, would not know the fake's memory. */
+__attribute__((constructor)) static void hide_cufile(void) {
+    pin_storage_library = "libcufile-is-hidden.so";
+}
 
 void fake_abort(const char *why) {
     fprintf(stderr, "fake CUDA: %s\n", why);

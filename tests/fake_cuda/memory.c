@@ -251,6 +251,28 @@ static CUresult get_address_range(CUdeviceptr *start, size_t *bytes, CUdeviceptr
     FAKE_DRIVER_CALL("cuMemGetAddressRange", find_allocation(start, bytes, address));
 }
 
+static CUresult describe(unsigned count, const CUpointer_attribute *asked, void **answers,
+                         const void *address) {
+    const range *device = *find(&device_ranges, address, 1);
+    const range *found = device != NULL ? device : *find(&pinned_ranges, address, 1);
+    for (unsigned i = 0; i < count && found != NULL; i++) {
+        if (asked[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
+            *(unsigned *)answers[i] = device != NULL ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+        } else if (asked[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) {
+            *(CUdeviceptr *)answers[i] = found->start;
+        } else if (asked[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) {
+            *(size_t *)answers[i] = found->bytes;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_attributes(unsigned count, const CUpointer_attribute *asked, void **answers,
+                               CUdeviceptr address) {
+    FAKE_DRIVER_CALL("cuPointerGetAttributes",
+                     describe(count, asked, answers, (void *)(uintptr_t)address));
+}
+
 /* Backwards, since the driver promises no order. */
 static CUresult copy_each(void **to, const void **from, const size_t *bytes, size_t count,
                           CUstream stream) {
@@ -283,6 +305,7 @@ static CUresult copy_batch(void **to, const void **from, const size_t *bytes, si
 
 const fake_entry fake_memory_entries[] = {
     FAKE_ENTRY("cuMemGetAddressRange", get_address_range),
+    FAKE_ENTRY("cuPointerGetAttributes", get_attributes),
     FAKE_ENTRY("cuMemcpyBatchAsync", copy_batch),
     FAKE_ENTRY("cuMemHostRegister", host_register),
     FAKE_ENTRY("cuMemHostUnregister", host_unregister),

@@ -197,6 +197,23 @@ static CUresult stream_get_id(CUstream stream, unsigned long long *id) {
     FAKE_DRIVER_CALL("cuStreamGetId", read_stream(stream, NULL, id));
 }
 
+static CUresult finish_stream(CUstream stream) {
+    fake_timeline *timeline = NULL;
+    CUresult result = fake_timeline_of(stream, &timeline);
+    if (result == CUDA_SUCCESS && (result = fake_check_capture_allows()) == CUDA_SUCCESS) {
+        if (timeline->capture != NULL) {
+            timeline->capture_ruined = true;
+            return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        }
+        fake_finish(timeline);
+    }
+    return result;
+}
+
+static CUresult stream_synchronize(CUstream stream) {
+    FAKE_DRIVER_CALL("cuStreamSynchronize", finish_stream(stream));
+}
+
 static CUresult stream_wait_value(CUstream stream, CUdeviceptr address, cuuint32_t value,
                                   unsigned flags) {
     (void)flags;
@@ -299,6 +316,7 @@ size_t fake_cuda_live_events(void) {
 const fake_entry fake_stream_entries[] = {
     FAKE_ENTRY("cuStreamGetCtx", stream_get_context),
     FAKE_ENTRY("cuStreamGetId", stream_get_id),
+    FAKE_ENTRY("cuStreamSynchronize", stream_synchronize),
     FAKE_ENTRY("cuStreamWaitValue32", stream_wait_value),
     FAKE_ENTRY("cuEventCreate", event_create),
     FAKE_ENTRY("cuEventRecord", event_record),

@@ -9,6 +9,7 @@
 
 ENDS_WITH(pin_block, pinned);
 ENDS_WITH(pin_field, flags);
+ENDS_WITH(pin_file_result, reason);
 ENDS_WITH(pin_item, strides);
 ENDS_WITH(pin_leaks, report);
 ENDS_WITH(pin_stats, failures);
@@ -18,6 +19,7 @@ int main() {
     pin_stats stats = PIN_STATS_INIT;
     pin_block block = PIN_BLOCK_INIT;
     pin_field field = PIN_FIELD_INIT;
+    pin_file_result result = PIN_FILE_RESULT_INIT;
     pin_view view = PIN_VIEW_INIT;
     pin_item item = PIN_ITEM_INIT;
     const pin_tensor label = {"x", nullptr, nullptr};
@@ -29,7 +31,8 @@ int main() {
                  pin_batch_view(batch, 0, nullptr, &view) == PIN_OK &&
                  pin_batch_item(batch, 0, 0, &item) == PIN_OK && item.data == view.values &&
                  pin_block_info(item.data, &block) == PIN_OK &&
-                 pin_pool_stats(nullptr, &stats) == PIN_OK && stats.live_bytes == block.footprint;
+                 pin_pool_stats(nullptr, &stats) == PIN_OK && stats.live_bytes == block.footprint &&
+                 pin_file_read(nullptr, nullptr, 0, 0, nullptr, &result) == PIN_ERR_INVALID;
     pin_batch_free(batch);
     return right ? 0 : 1;
 }

@@ -1,6 +1,6 @@
 # Includes point downward only, and only the cuda backend sees CUDA. Needs -DROOT.
 cmake_minimum_required(VERSION 3.18)
-set(layers base os backend core nested ring)
+set(layers base os backend core nested ring file)
 
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/src/*.[ch] ${ROOT}/include/*.h)
 if(NOT files)
@@ -14,7 +14,7 @@ foreach(file IN LISTS files)
   endif()
   file(STRINGS ${ROOT}/${file} includes REGEX "^#include")
   foreach(line IN LISTS includes)
-    if(line MATCHES "<cuda|backend/cuda/" AND NOT file MATCHES "^src/backend/cuda/")
+    if(line MATCHES "<cuda|<cufile|backend/cuda/" AND NOT file MATCHES "^src/backend/cuda/")
       message(SEND_ERROR "${file} reaches CUDA: ${line}")
     elseif(line MATCHES "\"([^/]*)")
       list(FIND layers ${CMAKE_MATCH_1} used)

@@ -30,6 +30,7 @@
     X(MemHostGetDevicePointer, CUdeviceptr *, void *, unsigned)                                    \
     X(CtxSynchronize, void)                                                                        \
     X(MemGetAddressRange, CUdeviceptr *, size_t *, CUdeviceptr)                                    \
+    X(PointerGetAttributes, unsigned, CUpointer_attribute *, void **, CUdeviceptr)                 \
     X(MemGetInfo, size_t *, size_t *)                                                              \
     X(MemGetAllocationGranularity, size_t *, const CUmemAllocationProp *,                          \
       CUmemAllocationGranularity_flags)                                                            \
@@ -45,6 +46,7 @@
     X(MemcpyDtoHAsync, void *, CUdeviceptr, size_t, CUstream)                                      \
     X(StreamGetCtx, CUstream, CUcontext *)                                                         \
     X(StreamGetId, CUstream, unsigned long long *)                                                 \
+    X(StreamSynchronize, CUstream)                                                                 \
     X(StreamIsCapturing, CUstream, CUstreamCaptureStatus *)                                        \
     X(StreamGetCaptureInfo, CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,            \
       const CUgraphNode **, size_t *)                                                              \

@@ -143,3 +143,20 @@ pin_status pin_cuda_free_device_memory(const pin_backend *backend, size_t *bytes
     pin_scope_end(&scope);
     return status;
 }
+
+pin_status pin_cuda_extent_at(const void *memory, pin_device_range *extent) {
+    /* The driver succeeds on an address that it does not know, and gives no type. */
+    unsigned type = 0;
+    unsigned managed = 0;
+    CUdeviceptr start = 0;
+    size_t bytes = 0;
+    CUpointer_attribute asked[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *answers[] = {&type, &managed, &start, &bytes};
+    PIN_TRY(PIN_CU(PointerGetAttributes, sizeof asked / sizeof *asked, asked, answers,
+                   (uintptr_t)memory));
+    *extent = type == CU_MEMORYTYPE_DEVICE || managed ? (pin_device_range){start, bytes}
+                                                      : (pin_device_range){0, 0};
+    return PIN_OK;
+}

@@ -17,6 +17,7 @@ pin_status pin_cuda_allocate(const pin_backend *backend, pin_region *region);
 pin_status pin_cuda_context_id(const pin_backend *backend, uint64_t *id);
 pin_status pin_cuda_free_device_memory(const pin_backend *backend, size_t *bytes);
 pin_status pin_cuda_wait_for_device(const pin_backend *backend);
+pin_status pin_cuda_extent_at(const void *memory, pin_device_range *extent);
 /* Like pin_driver_check(), with the statuses of lock(). */
 pin_status pin_cuda_check_pin(CUresult result, const char *call);
 
@@ -33,6 +34,7 @@ pin_status pin_cuda_enter(const pin_backend *backend, pin_stream stream, pin_lan
 void pin_cuda_leave(pin_lane *lane);
 pin_status pin_cuda_copy(const pin_lane *lane, pin_direction direction, void *to, const void *from,
                          size_t bytes);
+pin_status pin_cuda_wait_for_stream(const pin_lane *lane);
 pin_status pin_cuda_event_create(const pin_lane *lane, void **event);
 pin_status pin_cuda_event_record(const pin_lane *lane, void *event);
 pin_status pin_cuda_event_query(pin_context context, void *event, bool *finished);

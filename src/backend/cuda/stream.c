@@ -84,6 +84,10 @@ pin_status pin_cuda_copy(const pin_lane *lane, pin_direction direction, void *to
     return pin_driver_check(result, upload ? "cuMemcpyHtoDAsync" : "cuMemcpyDtoHAsync");
 }
 
+pin_status pin_cuda_wait_for_stream(const pin_lane *lane) {
+    return PIN_CU(StreamSynchronize, lane->stream);
+}
+
 pin_status pin_cuda_event_create(const pin_lane *lane, void **event) {
     (void)lane; /* its context is current */
     CUevent created = NULL;

@@ -1,0 +1,96 @@
+/* Files: moving bytes between a file and device or host memory.
+ *
+ * After PIN_ERR_IO, errno is the system's error, or 0 if the file was too short. */
+#ifndef PINALLOC_FILE_H
+#define PINALLOC_FILE_H
+
+#include <pinalloc/copy.h>
+#include <pinalloc/pool.h>
+#include <pinalloc/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct pin_file pin_file;
+
+typedef enum pin_file_flag {
+    PIN_FILE_READ = 1,
+    PIN_FILE_WRITE = 2,
+    PIN_FILE_CREATE = 4,   /* if it is missing; needs PIN_FILE_WRITE */
+    PIN_FILE_TRUNCATE = 8, /* needs PIN_FILE_WRITE */
+    /* Go around the page cache where the file system allows, and try cuFile. */
+    PIN_FILE_DIRECT = 16,
+    /* For device memory, take this route or fail. */
+    PIN_FILE_ONLY_STAGED = 32,
+    PIN_FILE_ONLY_CUFILE = 64
+} pin_file_flag;
+
+typedef enum pin_file_route {
+    PIN_ROUTE_NONE = 0,    /* the call was refused, or had nothing to move */
+    PIN_ROUTE_STAGED = 1,  /* through blocks of the pool */
+    PIN_ROUTE_CUFILE = 2,  /* through NVIDIA's libcufile */
+    PIN_ROUTE_IN_PLACE = 3 /* straight to or from the caller's host memory */
+} pin_file_route;
+
+typedef struct pin_file_result {
+    size_t struct_size;
+    /* This many from the start have arrived. After a failure, some later ones may have too. */
+    uint64_t bytes_done;
+    uint64_t direct_bytes; /* those that were moved with O_DIRECT */
+    int32_t route;         /* a pin_file_route; the last one, if cuFile gave up on the way */
+    char reason[252];      /* why that route */
+} pin_file_result;
+
+#define PIN_FILE_RESULT_INIT                                                                       \
+    { sizeof(pin_file_result), 0, 0, 0, "" }
+
+/* Opens a regular file or a block device. `flags` is a sum of pin_file_flag. The pool lends its
+ * threads and blocks, and cannot be destroyed before pin_file_close().
+ * PIN_ERR_IO: the system refuses. PIN_ERR_INVALID: the flags conflict, or it is another kind of
+ * file. PIN_ERR_UNSUPPORTED: PIN_FILE_ONLY_CUFILE, and cuFile is missing or refuses the file. */
+PIN_API pin_status pin_file_open(pin_pool *pool, const char *path, uint32_t flags, pin_file **out);
+
+/* The same for a descriptor, which stays the caller's and may be closed. Its position is not used.
+ * O_DIRECT implies PIN_FILE_DIRECT. PIN_ERR_INVALID also for PIN_FILE_CREATE, for access that the
+ * descriptor lacks, and for writing with O_APPEND. */
+PIN_API pin_status pin_file_from_fd(pin_pool *pool, int fd, uint32_t flags, pin_file **out);
+
+/* The file's length now. PIN_ERR_IO: the system does not say. */
+PIN_API pin_status pin_file_size(const pin_file *file, uint64_t *bytes);
+
+/* Waits for the work queued on `stream`, reads `bytes` at `offset` into device or host memory, and
+ * returns when they are there. Nothing needs aligning, and calls on one file may run at once.
+ * `result` (PIN_FILE_RESULT_INIT) may be NULL, and is filled after a failure too.
+ * PIN_ERR_IO: reading failed, or the range is past the file's end. PIN_ERR_INVALID: it runs off
+ * its allocation, or the stream captures a graph. PIN_ERR_UNKNOWN_POINTER: the block was freed.
+ * Otherwise fails as pin_alloc() and pin_copy_to_device() do. */
+PIN_API pin_status pin_file_read(pin_file *file, void *memory, size_t bytes, uint64_t offset,
+                                 pin_stream stream, pin_file_result *result);
+
+/* The other direction, which may extend the file. As after pwrite(), the bytes are the system's on
+ * return, but not yet safe from a power cut. */
+PIN_API pin_status pin_file_write(pin_file *file, const void *memory, size_t bytes, uint64_t offset,
+                                  pin_stream stream, pin_file_result *result);
+
+/* Ends the file, which no other thread may be using. NULL is fine.
+ * PIN_ERR_IO: it is closed, but the system reports that an earlier write failed. */
+PIN_API pin_status pin_file_close(pin_file *file);
+
+/* Prepares device memory for repeated use with any file, so that cuFile needs no bounce buffer.
+ * Succeeds without cuFile too. Deregister the memory before you free it.
+ * PIN_ERR_BUSY: some of it is registered. PIN_ERR_INVALID: it is not device memory of that size. */
+PIN_API pin_status pin_file_register_buffer(pin_pool *pool, void *device, size_t bytes);
+
+/* PIN_ERR_UNKNOWN_POINTER: not the start of a registered buffer. PIN_ERR_BUSY: cuFile is reading
+ * or writing it for another thread. */
+PIN_API pin_status pin_file_deregister_buffer(void *device);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,157 @@
+/* libcufile, loaded on first use. Neither it nor its driver is ever closed: others in the process
+ * may share them. */
+#include "backend/cuda/driver.h"
+#include "backend/storage.h"
+#include "base/bits.h"
+#include "base/error.h"
+
+#include <cufile.h>
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+
+/* Well within what one read or write of the kernel moves. */
+#define MOST_AT_ONCE PIN_GIB
+
+/* clang-format off */
+#define FOR_EACH_CALL(X) \
+    X(DriverOpen) \
+    X(DriverGetProperties) \
+    X(HandleRegister) \
+    X(HandleDeregister) \
+    X(BufRegister) \
+    X(BufDeregister) \
+    X(Read) \
+    X(Write)
+/* clang-format on */
+
+#define DECLARE_CALL(name) __typeof__(cuFile##name) *(name);
+#define NAME_CALL(name) {"cuFile" #name, &cufile.name},
+
+const char *pin_storage_library = "libcufile.so.0";
+
+/* Constant after load_once(). */
+static struct {
+    pin_status status;
+    pin_saved_error why_not;
+    bool has_dma;
+    FOR_EACH_CALL(DECLARE_CALL)
+} cufile;
+
+static pin_status refused(const char *call, int code) {
+    return PIN_FAIL(PIN_ERR_UNSUPPORTED, "%s failed: %s (%d)", call, CUFILE_ERRSTR(code), code);
+}
+
+static pin_status check(CUfileError_t result, const char *call) {
+    if (result.err == CU_FILE_SUCCESS) {
+        return PIN_OK;
+    }
+    if (IS_CUDA_ERR(result) && pin_driver_check(result.cu_err, call) != PIN_OK) {
+        return PIN_ERR_UNSUPPORTED;
+    }
+    return refused(call, (int)result.err);
+}
+
+static pin_status find_calls(void) {
+    void *library = dlopen(pin_storage_library, RTLD_NOW | RTLD_LOCAL);
+    if (library == NULL) {
+        return PIN_FAIL(PIN_ERR_UNSUPPORTED, "cuFile is not installed: %s", dlerror());
+    }
+    const struct {
+        const char *name;
+        void *pointer;
+    } calls[] = {FOR_EACH_CALL(NAME_CALL)};
+    for (size_t i = 0; i < PIN_COUNT_OF(calls); i++) {
+        void *address = dlsym(library, calls[i].name);
+        if (address == NULL) {
+            return PIN_FAIL(PIN_ERR_UNSUPPORTED, "cuFile cannot be used: %s", dlerror());
+        }
+        memcpy(calls[i].pointer, &address, sizeof address);
+    }
+    return PIN_OK;
+}
+
+static pin_status open_driver(void) {
+    PIN_TRY(find_calls());
+    CUfileError_t opened = cufile.DriverOpen();
+    if (opened.err != CU_FILE_DRIVER_ALREADY_OPEN) {
+        PIN_TRY(check(opened, "cuFileDriverOpen"));
+    }
+    /* The library may be newer than its header, and the struct longer. */
+    union {
+        char room[1024];
+        CUfileDrvProps_t known;
+    } properties = {{0}};
+    PIN_TRY(check(cufile.DriverGetProperties(&properties.known), "cuFileDriverGetProperties"));
+    /* Either nvidia-fs is loaded, or some kind of storage works without it. */
+    cufile.has_dma =
+        properties.known.nvfs.major_version != 0 || properties.known.nvfs.dstatusflags != 0;
+    return PIN_OK;
+}
+
+static void load_once(void) {
+    cufile.status = open_driver();
+    pin_error_save(&cufile.why_not);
+}
+
+static pin_status load(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    return cufile.status == PIN_OK ? PIN_OK : PIN_FAIL(cufile.status, "%s", cufile.why_not.text);
+}
+
+pin_status pin_storage_attach(int fd, void **handle) {
+    *handle = NULL;
+    PIN_TRY(load());
+    CUfileDescr_t description;
+    memset(&description, 0, sizeof description);
+    description.type = CU_FILE_HANDLE_TYPE_OPAQUE_FD;
+    description.handle.fd = fd;
+    CUfileHandle_t registered = NULL;
+    PIN_TRY(check(cufile.HandleRegister(&registered, &description), "cuFileHandleRegister"));
+    *handle = registered;
+    return PIN_OK;
+}
+
+void pin_storage_detach(void *handle) {
+    cufile.HandleDeregister(handle);
+}
+
+bool pin_storage_has_dma(void) {
+    return cufile.has_dma;
+}
+
+bool pin_storage_register(const void *device, size_t bytes) {
+    return load() == PIN_OK && cufile.BufRegister(device, bytes, 0).err == CU_FILE_SUCCESS;
+}
+
+void pin_storage_deregister(const void *device) {
+    cufile.BufDeregister(device);
+}
+
+pin_status pin_storage_move(void *handle, const pin_storage_request *request, size_t *moved) {
+    const char *call = request->writing ? "cuFileWrite" : "cuFileRead";
+    size_t bytes = pin_min(request->bytes, MOST_AT_ONCE);
+    off_t offset = (off_t)request->offset;
+    off_t at = (off_t)request->at;
+    ssize_t count = 0;
+    do {
+        errno = 0;
+        count = request->writing ? cufile.Write(handle, request->base, bytes, offset, at)
+                                 : cufile.Read(handle, request->base, bytes, offset, at);
+    } while (count == -1 && errno == EINTR);
+    *moved = count > 0 ? (size_t)count : 0;
+    if (count >= 0) {
+        return PIN_OK;
+    }
+    if (count < -CUFILEOP_BASE_ERR) {
+        refused(call, (int)-count);
+        return count == -CU_FILE_CUDA_DRIVER_ERROR ? PIN_ERR_DEVICE : PIN_ERR_UNSUPPORTED;
+    }
+    int error = count < -1 ? (int)-count : errno != 0 ? errno : EIO;
+    pin_error_set("%s failed: %s", call, pin_readable_errno(error).text);
+    errno = error;
+    return PIN_ERR_IO;
+}

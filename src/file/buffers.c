@@ -1,0 +1,150 @@
+#include "file/buffers.h"
+
+#include "backend/storage.h"
+#include "core/fork.h"
+#include "core/registry.h"
+#include "file/target.h"
+
+#include <pinalloc/file.h>
+
+#include <stdlib.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pin_link buffers = {&buffers, &buffers};
+
+static void lock_list(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_list(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+/* The threads that used them are not in the child, and cuFile is the parent's. */
+static void become_child(void) {
+    PIN_FOR_EACH(link, &buffers) {
+        pin_file_buffer *buffer = PIN_OWNER_OF(link, pin_file_buffer, link);
+        buffer->users = 0;
+        buffer->in_cufile = false;
+    }
+    unlock_list();
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(lock_list, unlock_list, become_child);
+}
+
+static pin_file_buffer *find_locked(const char *start, size_t bytes) {
+    PIN_FOR_EACH(link, &buffers) {
+        pin_file_buffer *buffer = PIN_OWNER_OF(link, pin_file_buffer, link);
+        if ((uintptr_t)start < (uintptr_t)buffer->base + buffer->bytes &&
+            (uintptr_t)buffer->base < (uintptr_t)start + bytes) {
+            return buffer;
+        }
+    }
+    return NULL;
+}
+
+pin_file_buffer *pin_file_buffer_hold(const char *device) {
+    lock_list();
+    pin_file_buffer *buffer = find_locked(device, 1);
+    if (buffer != NULL && buffer->in_cufile) {
+        buffer->users++;
+    } else {
+        buffer = NULL;
+    }
+    unlock_list();
+    return buffer;
+}
+
+void pin_file_buffer_let_go(pin_file_buffer *buffer) {
+    if (buffer != NULL) {
+        lock_list();
+        buffer->users--;
+        unlock_list();
+    }
+}
+
+/* Lists it before cuFile hears of it, so that of two racing registrations one is refused. */
+static pin_status add(const pin_backend *backend, char *device, size_t bytes) {
+    pin_file_buffer *buffer = malloc(sizeof *buffer);
+    if (buffer == NULL) {
+        return PIN_FAIL_MALLOC("a registered buffer");
+    }
+    *buffer = (pin_file_buffer){.base = device, .bytes = bytes, .backend = *backend, .users = 1};
+    lock_list();
+    const pin_file_buffer *other = find_locked(device, bytes);
+    if (other != NULL) {
+        pin_error_set("it overlaps the %zu bytes at %p, which are already registered", other->bytes,
+                      (void *)other->base);
+        unlock_list();
+        free(buffer);
+        return PIN_ERR_BUSY;
+    }
+    pin_list_append(&buffers, &buffer->link);
+    unlock_list();
+
+    bool taken = backend->ops->kind == PIN_BACKEND_CUDA && pin_storage_register(device, bytes);
+    lock_list();
+    buffer->in_cufile = taken;
+    buffer->users = 0;
+    unlock_list();
+    return PIN_OK;
+}
+
+static pin_status check_and_add(const pin_backend *backend, char *device, size_t bytes) {
+    if (bytes == 0) {
+        return PIN_FAIL(PIN_ERR_INVALID, "the range is empty");
+    }
+    pin_target target;
+    PIN_TRY(pin_target_find(backend, device, bytes, true, &target));
+    pin_target_let_go(&target);
+    if (!target.on_device) {
+        return PIN_FAIL(PIN_ERR_INVALID, "it is not device memory");
+    }
+    return add(backend, device, bytes);
+}
+
+pin_status pin_file_register_buffer(pin_pool *pool, void *device, size_t bytes) {
+    if (device == NULL) {
+        return PIN_FAIL_NULL("device");
+    }
+    PIN_TRY(pin_pool_resolve(&pool));
+    PIN_TRY(pin_check_not_inherited(pool));
+    const pin_backend *backend = &pool->backend;
+    pin_lane lane;
+    PIN_TRY(backend->ops->enter(backend, PIN_STREAM_OF_THREAD, &lane));
+    pin_status status = check_and_add(backend, device, bytes);
+    backend->ops->leave(&lane);
+    return status == PIN_OK ? status
+                            : PIN_FAIL(status, "cannot register the %zu bytes at %p for files: %s",
+                                       bytes, device, pin_last_error());
+}
+
+pin_status pin_file_deregister_buffer(void *device) {
+    pin_status status = PIN_OK;
+    lock_list();
+    pin_file_buffer *buffer = find_locked(device, 1);
+    if (buffer == NULL || buffer->base != device) {
+        status =
+            PIN_FAIL(PIN_ERR_UNKNOWN_POINTER, "%p is not the start of a registered buffer", device);
+    } else if (buffer->users > 0) {
+        status = PIN_FAIL(PIN_ERR_BUSY, "another thread is using the buffer at %p", device);
+    } else {
+        pin_list_remove(&buffer->link);
+    }
+    unlock_list();
+    PIN_TRY(status);
+    if (buffer->in_cufile) {
+        pin_lane lane;
+        bool entered =
+            buffer->backend.ops->enter(&buffer->backend, PIN_STREAM_OF_THREAD, &lane) == PIN_OK;
+        /* In any case: cuFile must not take a later allocation there for this one. */
+        pin_storage_deregister(device);
+        if (entered) {
+            buffer->backend.ops->leave(&lane);
+        }
+    }
+    free(buffer);
+    return PIN_OK;
+}

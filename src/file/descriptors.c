@@ -1,0 +1,149 @@
+#include "file/descriptors.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+pin_status pin_fail_io(const char *action, const char *name, int error) {
+    pin_error_set("cannot %s %s: %s", action, name, pin_readable_errno(error).text);
+    errno = error;
+    return PIN_ERR_IO;
+}
+
+static int access_for(uint32_t flags) {
+    if ((flags & PIN_FILE_WRITE) == 0) {
+        return O_RDONLY;
+    }
+    return (flags & PIN_FILE_READ) != 0 ? O_RDWR : O_WRONLY;
+}
+
+static int open_fd(const char *path, int mode) {
+    int fd = -1;
+    do {
+        fd = open(path, mode | O_CLOEXEC, 0666);
+    } while (fd < 0 && errno == EINTR);
+    return fd;
+}
+
+typedef struct fd_path {
+    char text[32];
+} fd_path;
+
+/* Names the same file, even after a rename or an unlink. */
+static fd_path path_of(int fd) {
+    fd_path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+static pin_status check_kind(mode_t mode, const char *name) {
+    if (S_ISREG(mode) || S_ISBLK(mode)) {
+        return PIN_OK;
+    }
+    return PIN_FAIL(PIN_ERR_INVALID, "%s is %s, not a regular file or a block device", name,
+                    S_ISDIR(mode)    ? "a directory"
+                    : S_ISFIFO(mode) ? "a pipe"
+                    : S_ISSOCK(mode) ? "a socket"
+                                     : "a special file");
+}
+
+static pin_status examine(int fd, const char *name, pin_descriptors *file) {
+    struct stat facts;
+    if (fstat(fd, &facts) != 0) {
+        return pin_fail_io("examine", name, errno);
+    }
+    file->is_block_device = S_ISBLK(facts.st_mode);
+    return check_kind(facts.st_mode, name);
+}
+
+pin_status pin_descriptors_open(const char *path, const char *name, uint32_t flags,
+                                pin_descriptors *out) {
+    *out = (pin_descriptors){.buffered = -1, .direct = -1};
+    /* Opening a pipe would wait for its other end. */
+    struct stat facts;
+    if (stat(path, &facts) == 0) {
+        PIN_TRY(check_kind(facts.st_mode, name));
+    }
+    out->buffered = open_fd(path, access_for(flags) | ((flags & PIN_FILE_CREATE) ? O_CREAT : 0));
+    if (out->buffered < 0) {
+        return pin_fail_io("open", name, errno);
+    }
+    PIN_TRY(examine(out->buffered, name, out));
+    if (flags & PIN_FILE_DIRECT) {
+        out->direct = open_fd(path_of(out->buffered).text, access_for(flags) | O_DIRECT);
+    }
+    return PIN_OK;
+}
+
+static pin_status check_mode(int mode, const char *name, uint32_t flags) {
+    int access = mode & O_ACCMODE;
+    if ((mode & O_PATH) || (access != O_RDWR && access != access_for(flags))) {
+        return PIN_FAIL(PIN_ERR_INVALID, "%s is not open for %s", name,
+                        (flags & PIN_FILE_WRITE) && access == O_RDONLY ? "writing" : "reading");
+    }
+    if ((flags & PIN_FILE_WRITE) && (mode & O_APPEND)) {
+        return PIN_FAIL(PIN_ERR_INVALID,
+                        "%s has O_APPEND, which would send every write to the file's end", name);
+    }
+    return PIN_OK;
+}
+
+pin_status pin_descriptors_copy(int fd, const char *name, uint32_t flags, pin_descriptors *out) {
+    *out = (pin_descriptors){.buffered = -1, .direct = -1};
+    int mode = fcntl(fd, F_GETFL);
+    if (mode < 0) {
+        return PIN_FAIL(PIN_ERR_INVALID, "%s is not open", name);
+    }
+    PIN_TRY(examine(fd, name, out));
+    PIN_TRY(check_mode(mode, name, flags));
+    int other_mode = access_for(flags) | (mode & (O_SYNC | O_DSYNC));
+    out->buffered =
+        (mode & O_DIRECT) ? open_fd(path_of(fd).text, other_mode) : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (out->buffered < 0) {
+        return pin_fail_io("open a second descriptor for", name, errno);
+    }
+    if ((mode & O_DIRECT) || (flags & PIN_FILE_DIRECT)) {
+        out->direct = open_fd(path_of(fd).text, other_mode | O_DIRECT);
+    }
+    return PIN_OK;
+}
+
+pin_status pin_descriptors_truncate(const pin_descriptors *file, const char *name) {
+    while (!file->is_block_device && ftruncate(file->buffered, 0) != 0) {
+        if (errno != EINTR) {
+            return pin_fail_io("truncate", name, errno);
+        }
+    }
+    return PIN_OK;
+}
+
+pin_status pin_descriptors_size(const pin_descriptors *file, const char *name, uint64_t *bytes) {
+    struct stat facts;
+    if (file->is_block_device ? ioctl(file->buffered, BLKGETSIZE64, bytes) != 0
+                              : fstat(file->buffered, &facts) != 0) {
+        return pin_fail_io("find the length of", name, errno);
+    }
+    if (!file->is_block_device) {
+        *bytes = (uint64_t)facts.st_size;
+    }
+    return PIN_OK;
+}
+
+/* On Linux the descriptor is gone even after EINTR. */
+static int close_fd(int fd) {
+    return fd >= 0 && close(fd) != 0 && errno != EINTR ? errno : 0;
+}
+
+int pin_descriptors_close(const pin_descriptors *file) {
+    int before = errno;
+    int direct_error = close_fd(file->direct);
+    int error = close_fd(file->buffered);
+    errno = before;
+    return error != 0 ? error : direct_error;
+}

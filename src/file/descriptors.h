@@ -1,0 +1,30 @@
+/* An open file as the system sees it. */
+#ifndef PIN_FILE_DESCRIPTORS_H
+#define PIN_FILE_DESCRIPTORS_H
+
+#include <pinalloc/file.h>
+
+#include <stdbool.h>
+
+/* Two descriptions, because O_DIRECT cannot be chosen for one call. */
+typedef struct pin_descriptors {
+    int buffered;
+    int direct; /* -1 if it was not asked for, or the file system refuses */
+    bool is_block_device;
+} pin_descriptors;
+
+/* Sets the message "cannot `action` `name`: the system's text", and errno. */
+pin_status pin_fail_io(const char *action, const char *name, int error);
+
+/* Neither truncates. `name` is for messages. */
+pin_status pin_descriptors_open(const char *path, const char *name, uint32_t flags,
+                                pin_descriptors *out);
+pin_status pin_descriptors_copy(int fd, const char *name, uint32_t flags, pin_descriptors *out);
+
+pin_status pin_descriptors_truncate(const pin_descriptors *file, const char *name);
+pin_status pin_descriptors_size(const pin_descriptors *file, const char *name, uint64_t *bytes);
+
+/* The system's error, or 0. Leaves errno alone. */
+int pin_descriptors_close(const pin_descriptors *file);
+
+#endif

@@ -1,0 +1,65 @@
+#include "file/target.h"
+
+#include "core/address_map.h"
+#include "core/block.h"
+#include "core/locks.h"
+#include "core/recycle.h"
+#include "core/registry.h"
+
+static pin_status hold_block(const char *memory, size_t bytes, bool will_change, pin_span **out) {
+    pin_span *block = NULL;
+    PIN_TRY(pin_block_hold(memory, &block));
+    pin_status status =
+        pin_block_check_range(block, memory, bytes, will_change ? PIN_TO_HOST : PIN_TO_DEVICE);
+    if (status == PIN_OK) {
+        *out = block;
+    } else {
+        pin_pool_unhold(block);
+    }
+    return status;
+}
+
+/* The driver checks only single copies, and each of ours might fit in some allocation. */
+static pin_status check_extent(pin_device_range extent, const char *memory, size_t bytes) {
+    size_t at = (uintptr_t)memory - extent.start;
+    if (bytes > pin_excess(extent.bytes, at)) {
+        return PIN_FAIL(PIN_ERR_INVALID, "only %zu bytes of the device allocation lie from %p on",
+                        pin_excess(extent.bytes, at), (const void *)memory);
+    }
+    return PIN_OK;
+}
+
+pin_status pin_target_find(const pin_backend *backend, const char *memory, size_t bytes,
+                           bool will_change, pin_target *target) {
+    *target = (pin_target){.on_device = false};
+    if (bytes > UINTPTR_MAX - (uintptr_t)memory) {
+        return PIN_FAIL(PIN_ERR_OVERFLOW,
+                        "the range from %p on passes the end of the address space",
+                        (const void *)memory);
+    }
+    if (pin_map_find(memory) != NULL) {
+        return hold_block(memory, bytes, will_change, &target->block);
+    }
+    pin_device_range extent = {0, 0};
+    if (backend->ops->extent_at != NULL) {
+        PIN_TRY(backend->ops->extent_at(memory, &extent));
+    }
+    if (extent.bytes > 0) {
+        target->on_device = true;
+        return check_extent(extent, memory, bytes);
+    }
+    /* A freed block leaves the map when it merges with its neighbours. */
+    pthread_mutex_lock(&pin_registry_lock);
+    bool is_ours = pin_registry_check_clear_locked(memory, 1) != PIN_OK;
+    pthread_mutex_unlock(&pin_registry_lock);
+    target->on_device = backend->ops->extent_at == NULL;
+    return is_ours ? PIN_FAIL(PIN_ERR_UNKNOWN_POINTER, "%p is in a block that was already freed",
+                              (const void *)memory)
+                   : PIN_OK;
+}
+
+void pin_target_let_go(const pin_target *target) {
+    if (target->block != NULL) {
+        pin_pool_unhold(target->block);
+    }
+}

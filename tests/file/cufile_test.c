@@ -1,0 +1,222 @@
+/* The cuFile route, and the staged one taking over. A process loads cuFile once, so each case runs
+ * in a child of its own. */
+#include "backend/storage.h"
+#include "file/fake_cufile.h"
+#include "file/samples.h"
+
+#include <cufile.h>
+
+#include <dlfcn.h>
+#include <errno.h>
+
+#define BYTES (2 * MIB + 11)
+#define DIRECT (READ_WRITE | PIN_FILE_DIRECT)
+#define INSIST (READ_WRITE | PIN_FILE_ONLY_CUFILE)
+
+static fake_cufile_state *cufile;
+static sample_file sample;
+
+static void run_in_fresh_process(void *argument) {
+    void (*const *scenario)(void) = argument;
+    pin_storage_library = FAKE_CUFILE;
+    void *library = dlopen(FAKE_CUFILE, RTLD_NOW);
+    REQUIRE(library != NULL && (cufile = dlsym(library, "fake_cufile")) != NULL);
+    sample = sample_file_create(BYTES, "threads=1");
+    size_t descriptors = open_descriptors();
+    (*scenario)();
+    REQUIRE(cufile->handles == 0 && cufile->buffers == 0 && open_descriptors() == descriptors);
+    sample_file_destroy(&sample);
+    dlclose(library);
+}
+
+#define CASE(name)                                                                                 \
+    static void name##_in_child(void);                                                             \
+    TEST(name) {                                                                                   \
+        void (*scenario)(void) = name##_in_child;                                                  \
+        assert_int_equal(run_in_child(run_in_fresh_process, &scenario), 0);                        \
+    }                                                                                              \
+    static void name##_in_child(void)
+
+static void clear_device(void) {
+    device_write(sample.device, memset(sample.pageable, 0, BYTES), BYTES);
+}
+
+static void expect_read(uint32_t flags, pin_file_route route, const char *reason) {
+    clear_device();
+    pin_file *file = sample_file_open(&sample, flags);
+    pin_file_result result = PIN_FILE_RESULT_INIT;
+    REQUIRE(pin_file_read(file, sample.device, BYTES, 0, sample.stream, &result) == PIN_OK);
+    REQUIRE(result.route == (int32_t)route && strstr(result.reason, reason) != NULL);
+    REQUIRE(result.bytes_done == BYTES && sample_file_arrived(&sample, sample.device, 0, BYTES));
+    REQUIRE(pin_file_close(file) == PIN_OK);
+}
+
+static void expect_refusal(const char *reason) {
+    expect_read(DIRECT, PIN_ROUTE_STAGED, reason);
+    pin_file *file = NULL;
+    REQUIRE(pin_file_open(sample.pool, sample.path, INSIST, &file) == PIN_ERR_UNSUPPORTED);
+    REQUIRE(strstr(pin_last_error(), reason) && strstr(pin_last_error(), sample.path));
+    REQUIRE(pin_file_register_buffer(sample.pool, sample.device, BYTES) == PIN_OK);
+    expect_read(DIRECT, PIN_ROUTE_STAGED, reason);
+    REQUIRE(pin_file_deregister_buffer(sample.device) == PIN_OK);
+}
+
+CASE(random_ranges_agree_with_a_plain_read) {
+    pin_file *file = sample_file_open(&sample, DIRECT);
+    REQUIRE(sample_file_exercise(&sample, file, sample.device, 40) == 1U << PIN_ROUTE_CUFILE);
+    cufile->most_bytes = 70001;
+    REQUIRE(sample_file_exercise(&sample, file, sample.device, 41) == 1U << PIN_ROUTE_CUFILE);
+    REQUIRE(stats_of(sample.pool).peak_pinned_bytes == 0);
+    REQUIRE((sample_file_exercise(&sample, file, sample.pinned, 6) & 1U << PIN_ROUTE_CUFILE) == 0);
+    REQUIRE(pin_file_close(file) == PIN_OK);
+}
+
+CASE(the_flags_choose_the_route) {
+    cufile->open_error = CU_FILE_DRIVER_ALREADY_OPEN;
+    expect_read(READ_WRITE, PIN_ROUTE_STAGED, "only with PIN_FILE_DIRECT");
+    expect_read(DIRECT | PIN_FILE_ONLY_STAGED, PIN_ROUTE_STAGED, "PIN_FILE_ONLY_STAGED");
+    expect_read(DIRECT, PIN_ROUTE_CUFILE, "took the file");
+    expect_read(INSIST, PIN_ROUTE_CUFILE, "took the file");
+}
+
+CASE(compatibility_mode_is_used_only_on_demand) {
+    cufile->compatibility_mode = true;
+    expect_read(DIRECT, PIN_ROUTE_STAGED, "compatibility mode");
+    expect_read(INSIST, PIN_ROUTE_CUFILE, "compatibility mode");
+}
+
+CASE(a_missing_library) {
+    pin_storage_library = "libcufile-is-missing.so";
+    expect_refusal("not installed: libcufile-is-missing.so");
+}
+
+CASE(a_library_that_lacks_a_call) {
+    pin_storage_library = "libc.so.6";
+    expect_refusal("cuFileDriverOpen");
+}
+
+CASE(a_driver_that_does_not_open) {
+    cufile->open_error = CU_FILE_DRIVER_NOT_INITIALIZED;
+    expect_refusal("cuFileDriverOpen failed: nvidia-fs driver is not loaded");
+}
+
+CASE(a_refused_file) {
+    cufile->handle_error = CU_FILE_HANDLE_NOT_REGISTERED;
+    expect_refusal("cuFileHandleRegister failed: file descriptor is not registered (5027)");
+    cufile->handle_error = CU_FILE_CUDA_DRIVER_ERROR;
+    expect_refusal("(201)");
+}
+
+static void fail_third_transfer(ssize_t result, int error) {
+    cufile->most_bytes = 300001;
+    cufile->successes = 2;
+    cufile->failures = 1;
+    cufile->result = result;
+    cufile->error = error;
+}
+
+CASE(staging_carries_on_where_cufile_stopped) {
+    fail_third_transfer(-1, EINTR);
+    expect_read(DIRECT, PIN_ROUTE_CUFILE, "");
+    fail_third_transfer(-1, EIO);
+    expect_read(DIRECT, PIN_ROUTE_STAGED, "cuFileRead failed: Input/output error");
+    fail_third_transfer(-CU_FILE_CUDA_MEMORY_TYPE_INVALID, 0);
+    expect_read(DIRECT, PIN_ROUTE_STAGED, "invalid pointer memory type (5013)");
+
+    pin_file *file = sample_file_open(&sample, DIRECT | PIN_FILE_TRUNCATE);
+    fail_third_transfer(-CU_FILE_INTERNAL_ERROR, 0);
+    REQUIRE(pin_file_write(file, sample.device, BYTES, 0, NULL, NULL) == PIN_OK);
+    REQUIRE(cufile->failures == 0 && sample_file_is_intact(&sample));
+    REQUIRE(pin_file_close(file) == PIN_OK);
+}
+
+CASE(insisting_passes_its_failures_on) {
+    static const struct {
+        ssize_t result;
+        int error;
+        pin_status status;
+        const char *text;
+    } cases[] = {
+        {-1, EIO, PIN_ERR_IO, "after 600002 bytes, at offset 600007: cuFileRead failed: Input/"},
+        {0, 0, PIN_ERR_IO, "the file ends there"},
+        {-CU_FILE_IO_NOT_SUPPORTED, 0, PIN_ERR_UNSUPPORTED, "(5008)"},
+        {-CU_FILE_CUDA_DRIVER_ERROR, 0, PIN_ERR_DEVICE, "(5011)"},
+    };
+    pin_file *file = sample_file_open(&sample, INSIST);
+    for (size_t i = 0; i < PIN_COUNT_OF(cases); i++) {
+        clear_device();
+        fail_third_transfer(cases[i].result, cases[i].error);
+        pin_file_result result = PIN_FILE_RESULT_INIT;
+        REQUIRE(pin_file_read(file, sample.device, MIB, 5, NULL, &result) == cases[i].status);
+        REQUIRE(cases[i].status != PIN_ERR_IO || errno == cases[i].error);
+        REQUIRE(strstr(pin_last_error(), cases[i].text) != NULL && result.bytes_done == 600002);
+        REQUIRE(sample_file_arrived(&sample, sample.device, 5, 600002));
+    }
+    REQUIRE(pin_file_close(file) == PIN_OK);
+}
+
+static void try_to_deregister(void) {
+    REQUIRE(pin_file_deregister_buffer(sample.device) == PIN_ERR_BUSY);
+}
+
+CASE(registered_buffers_are_passed_by_their_base) {
+    REQUIRE(pin_file_register_buffer(sample.pool, sample.device, MIB) == PIN_OK);
+    REQUIRE(pin_file_register_buffer(sample.pool, sample.device + MIB, MIB / 2) == PIN_OK);
+    cufile->buffer_error = CU_FILE_GPU_MEMORY_PINNING_FAILED;
+    REQUIRE(pin_file_register_buffer(sample.pool, sample.device + 2 * MIB - 9, 20) == PIN_OK);
+    expect_read(INSIST, PIN_ROUTE_CUFILE, "");
+    REQUIRE(cufile->bytes_in_buffers == MIB + MIB / 2);
+
+    pin_file *file = sample_file_open(&sample, INSIST);
+    sample_file_exercise(&sample, file, sample.device, 40);
+    cufile->during_transfer = try_to_deregister;
+    size_t before = cufile->bytes_in_buffers;
+    REQUIRE(pin_file_read(file, sample.device + 7, 100, 0, NULL, NULL) == PIN_OK);
+    REQUIRE(cufile->bytes_in_buffers == before + 100);
+    REQUIRE(pin_file_close(file) == PIN_OK);
+    REQUIRE(pin_file_deregister_buffer(sample.device) == PIN_OK);
+    REQUIRE(pin_file_deregister_buffer(sample.device + MIB) == PIN_OK);
+    REQUIRE(pin_file_deregister_buffer(sample.device + 2 * MIB - 9) == PIN_OK);
+}
+
+CASE(cufile_runs_after_the_stream_s_earlier_work) {
+    pin_file *file = sample_file_open(&sample, INSIST);
+    fill_pattern(sample.pinned, BYTES, 1);
+    REQUIRE(pin_copy_to_device(sample.device, sample.pinned, BYTES, sample.stream) == PIN_OK);
+    REQUIRE(pin_file_write(file, sample.device, BYTES, 0, sample.stream, NULL) == PIN_OK);
+    fill_pattern(sample.content, BYTES, 1);
+    REQUIRE(sample_file_is_intact(&sample) && pin_file_close(file) == PIN_OK);
+}
+
+static void end_inherited(void *file) {
+    REQUIRE(pin_file_deregister_buffer(sample.device) == PIN_OK && pin_file_close(file) == PIN_OK);
+}
+
+CASE(a_forked_child_leaves_cufile_alone) {
+    pin_file *file = sample_file_open(&sample, INSIST);
+    REQUIRE(pin_file_register_buffer(sample.pool, sample.device, BYTES) == PIN_OK);
+    REQUIRE(run_in_child(end_inherited, file) == 0);
+    end_inherited(file);
+}
+
+int main(void) {
+    static const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_ranges_agree_with_a_plain_read),
+        cmocka_unit_test(the_flags_choose_the_route),
+        cmocka_unit_test(compatibility_mode_is_used_only_on_demand),
+        cmocka_unit_test(a_missing_library),
+        cmocka_unit_test(a_library_that_lacks_a_call),
+        cmocka_unit_test(a_driver_that_does_not_open),
+        cmocka_unit_test(a_refused_file),
+        cmocka_unit_test(staging_carries_on_where_cufile_stopped),
+        cmocka_unit_test(insisting_passes_its_failures_on),
+        cmocka_unit_test(registered_buffers_are_passed_by_their_base),
+        cmocka_unit_test(cufile_runs_after_the_stream_s_earlier_work),
+        cmocka_unit_test(a_forked_child_leaves_cufile_alone)};
+    if (!sample_file_allows_direct(&(sample_file){.path = "/proc/self/exe"})) {
+        puts("skipped: this file system has no O_DIRECT");
+        return SKIPPED;
+    }
+    setenv("PINALLOC_CONF", "backend=cuda", 1);
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}
