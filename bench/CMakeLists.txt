@@ -11,12 +11,15 @@ add_library(pinalloc_bench_core STATIC
   cgroup.c
   commands.c
   device_host.c
+  disk.c
   doctor.c
   doctor_check.c
+  doctor_file.c
   doctor_gpus.c
   doctor_host.c
   doctor_nvml.c
   figure.c
+  file.c
   footprint.c
   loader.c
   machine.c

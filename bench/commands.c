@@ -7,6 +7,7 @@ const command commands[] = {
     {"nested", "ragged batches to the device, beside the link and simpler ways", run_nested, false},
     {"pages", "scattered pages with pin_copy_many(), beside one call each", run_pages, false},
     {"loader", "worker processes packing speech, or a --workload, into a ring", run_loader, false},
+    {"file", "a 4 GiB file to the device, from the page cache and the disk", run_file, false},
     {"alloc", "warm latency, first pinning, memory held and scaling", run_alloc, false},
     {"soak", "random work on 16 threads and 8 streams, checking every byte", run_soak, false},
     {"segments", "expandable=off beside expandable=on: stalls, growth and reserve", run_segments,

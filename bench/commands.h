@@ -22,6 +22,7 @@ void run_transfer(const struct bench *run);
 void run_nested(const struct bench *run);
 void run_pages(const struct bench *run);
 void run_loader(const struct bench *run);
+void run_file(const struct bench *run);
 void run_alloc(const struct bench *run);
 void run_soak(const struct bench *run);
 void run_segments(const struct bench *run);

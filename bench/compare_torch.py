@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs pinalloc-bench, then times PyTorch on the same lengths and prints the ratios.
+"""Runs pinalloc-bench, then times PyTorch and safetensors on the same data and prints the ratios.
 
 Other options, such as --data, --workload, --lengths and --pool, go to pinalloc-bench.
 Exit status: 0, even if a target is missed; 1 after a wrong result or a failed measurement.
@@ -10,6 +10,8 @@ from __future__ import annotations
 import argparse
 import ctypes
 import gc
+import importlib.metadata
+import importlib.util
 import json
 import os
 import statistics
@@ -31,6 +33,7 @@ from torch_ways import WAYS, Send, Sources, Workload, WrongResultError, time_alo
 HERE = Path(__file__).resolve().parent
 NESTED_TARGET = 2.5
 ALLOCATOR_TARGET = 4.0
+FILE_TARGET = 2.0
 ALLOCATOR_BYTES = 4096
 ALLOCATOR_ROUNDS = 7
 ALLOCATOR_SECONDS = 0.01
@@ -194,7 +197,46 @@ def compare_allocator(scratch: Path, report: Report) -> None:
         report.figure(table, f"{row}, times as fast", "speedup", theirs.over(figure), target)
 
 
-def compare(workloads: list[Workload], scratch: Path, report: Report) -> None:
+def make_checkpoint(scratch: Path, passed_on: list[str]) -> Path | None:
+    """The one file that both pinalloc-bench and safetensors read."""
+    if any(word.partition("=")[0] == "--file" for word in passed_on):
+        return None
+    if importlib.util.find_spec("safetensors") is None:
+        print("compare_torch.py: skipped safetensors, which is not installed", file=sys.stderr)
+        return None
+    from safetensors_ways import write_checkpoint
+
+    path = scratch / "checkpoint.safetensors"
+    write_checkpoint(path, 8 << 20 if "--quick" in passed_on else 4 << 30)
+    return path
+
+
+def compare_file(checkpoint: Path, report: Report) -> None:
+    from safetensors_ways import rates_of, ways_to_load
+
+    ours = report.find("file.cached", "pin_file_read", "gbps")
+    if ours is None:
+        return
+    report.fact("safetensors", importlib.metadata.version("safetensors"))
+    print("\nsafetensors: the same file from the page cache, GB/s", flush=True)
+    table = "safetensors.file"
+    rates = []
+    for name, load in ways_to_load(checkpoint).items():
+        try:
+            rates.append(Figure.of(rates_of(load)))
+        except (RuntimeError, WrongResultError) as error:
+            report.error(f"safetensors, {name}: {error}")
+            continue
+        report.figure(table, name, "gbps", rates[-1])
+    report.figure(table, "pin_file_read", "gbps", ours)
+    if rates:
+        best = max(rates, key=lambda figure: figure.median)
+        report.figure(table, "times as fast as the best", "speedup", ours.over(best), FILE_TARGET)
+
+
+def compare(
+    workloads: list[Workload], checkpoint: Path | None, scratch: Path, report: Report
+) -> None:
     pools = [record["text"] for record in report.records if record.get("key") == "pool"]
     if not any("backend=cuda" in pool for pool in pools):
         report.error("pinalloc-bench did not run on a GPU, so there is nothing to compare")
@@ -203,6 +245,10 @@ def compare(workloads: list[Workload], scratch: Path, report: Report) -> None:
     torch.empty(1, pin_memory=True).to("cuda")  # starts CUDA
     warnings.filterwarnings("ignore", "The PyTorch API of nested tensors is in prototype")
     compare_allocator(scratch, report)
+    if checkpoint:
+        compare_file(checkpoint, report)
+    if not any(record.get("table", "").startswith("nested.") for record in report.records):
+        return
     sources = Sources(workloads)
     gc.disable()  # a collection over a batch's many tensors would count against PyTorch
     for load in workloads:
@@ -220,7 +266,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     )
     parser.add_argument(
         "--commands",
-        default="transfer,nested,alloc",
+        default="transfer,nested,alloc,file",
         help="pinalloc-bench's commands (default: %(default)s)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every figure here")
@@ -244,9 +290,15 @@ def main() -> int:
 
     report = Report()
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            run_bench(command, Path(scratch), report)
-            compare(workloads, Path(scratch), report)
+        # Not in /tmp, which may be memory and not a disk.
+        with tempfile.TemporaryDirectory(prefix="compare-", dir=".") as folder:
+            scratch = Path(folder).resolve()
+            wants_file = "file" in arguments.commands.split(",")
+            checkpoint = make_checkpoint(scratch, passed_on) if wants_file else None
+            run_bench(
+                [*command, f"--file={checkpoint}"] if checkpoint else command, scratch, report
+            )
+            compare(workloads, checkpoint, scratch, report)
     finally:
         if arguments.json:
             lines = ",\n".join(json.dumps(record) for record in report.records)

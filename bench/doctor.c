@@ -41,8 +41,11 @@ static void try_a_pool(const bench *run, gpu_survey *survey) {
     bool unlocked = false;
     if (bench_open_for(&own, pool)) {
         pin_stats stats = PIN_STATS_INIT;
-        unlocked = doctor_check(&own, pool, gpu_in_use(&own, survey)) &&
-                   PIN_CALL_OK(pin_pool_stats(pool, &stats)) && stats.pageable_bytes > 0;
+        bool passed = doctor_check(&own, pool, gpu_in_use(&own, survey));
+        if (passed) {
+            doctor_report_cufile(&own, pool);
+        }
+        unlocked = passed && PIN_CALL_OK(pin_pool_stats(pool, &stats)) && stats.pageable_bytes > 0;
         if (unlocked && own.device->is_gpu) {
             unlocked = false;
             report_problem("pageable", "free host memory; fallback=off shows the driver's error",

@@ -67,4 +67,7 @@ void doctor_report_memlock(bool unlocked);
  * NULL, meanwhile. False, with an error and a remedy, if that fails. */
 bool doctor_check(const bench *run, pin_pool *pool, gpu_info *gpu);
 
+/* doctor_file.c */
+void doctor_report_cufile(const bench *run, pin_pool *pool);
+
 #endif

@@ -29,6 +29,8 @@ void options_print_help(void) {
          "  --row-bytes N     bytes in one row of an item; needed with --lengths\n"
          "  --batch N         items in one batch; needed with --lengths\n"
          "  --print-lengths   print each workload's lengths as a line of JSON and stop\n"
+         "  --file PATH       a file of yours for file or doctor to read; otherwise file writes\n"
+         "                    one in the current directory\n"
          "  --seconds N       how long soak runs; 120 by default\n"
          "  --pool OPTIONS    options of every pool, such as threads=8 or backend=host\n"
          "  --json            print the report as JSON\n"
@@ -93,6 +95,7 @@ static bool parse_flag(int argc, char **argv, int *index, options *out) {
         {"--row-bytes", .count = &out->row_bytes},
         {"--batch", .count = &out->batch},
         {"--print-lengths", .is_set = &out->print_lengths},
+        {"--file", .text = &out->file},
         {"--seconds", .count = &out->seconds},
         {"--pool", .text = &out->pool},
         {"--json", .is_set = &out->json, .text = &out->json_path},
@@ -158,6 +161,9 @@ bool options_parse(int argc, char **argv, options *out) {
     }
     if (out->seconds && !has_command(out, "soak")) {
         return report_error("--seconds goes with soak");
+    }
+    if (out->file && !has_command(out, "file") && !has_command(out, "doctor")) {
+        return report_error("--file goes with file or doctor");
     }
     if (out->command_count > 0) {
         return true;

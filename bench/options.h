@@ -20,6 +20,7 @@ typedef struct options {
     const char *data;
     const char *lengths;
     const char *column;
+    const char *file;
     size_t row_bytes;
     size_t batch;
     size_t seconds; /* of the soak; 0 for its default */

@@ -23,7 +23,8 @@ add_test(NAME bench.no_device_code
                  -DSTATIC=$<TARGET_FILE:pinalloc_static>
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/no_device_code.cmake)
 
-set(cases help bad_arguments default_run json lengths data pages loader soak doctor footprint segments)
+set(cases help bad_arguments default_run json lengths data pages loader file soak doctor footprint
+  segments)
 if(PINALLOC_NVML_INCLUDE_DIR)
   add_library(fake_nvml SHARED fake_nvml.c)
   target_include_directories(fake_nvml SYSTEM PRIVATE ${PINALLOC_NVML_INCLUDE_DIR})
