@@ -87,6 +87,8 @@ pinalloc_test(core/budget host fake gpu)
 pinalloc_test(core/shortage fake)
 pinalloc_test(core/expandable host fake gpu)
 pinalloc_test(core/inspect host fake gpu)
+# Another process on the GPU would move its free memory too.
+set_tests_properties(core.inspect.gpu PROPERTIES RUN_SERIAL ON)
 pinalloc_test(core/placement host)
 pinalloc_test(core/faults fake)
 if(TARGET core_faults_fake)
