@@ -1,5 +1,5 @@
-# Sourced by bench/run, tests/run and .ci/run: installs missing Debian or Ubuntu packages where that
-# is allowed, and otherwise names them. Writes to stderr only.
+# Sourced by the run scripts: installs missing Debian or Ubuntu packages where that is
+# allowed, and otherwise names them. Writes to stderr only.
 
 install_packages() {
     local as_root=()
@@ -37,4 +37,24 @@ need_header() {
 need_build_tools() {
     need_commands "${CC:-cc}:gcc" make:make cmake:cmake
     need_header stdio.h libc6-dev
+}
+
+# Sets `python` and `pip` to those of build/python, which has PyTorch and what the tests use.
+need_python_environment() {
+    python=build/python/bin/python
+    pip="$python -m pip --quiet --disable-pip-version-check"
+    [ ! -f build/python/complete ] || return 0
+    rm -rf build/python
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$PWD/build/python" --channel conda-forge \
+            python=3.12 'pytorch=2.13.*=cpu_generic*' pip >&2
+    else
+        # PyPI has only the CUDA build, which is larger but runs without a GPU too.
+        need_commands python3:python3
+        python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv python3-dev
+        python3 -m venv build/python
+        $pip install 'torch==2.13.*' >&2
+    fi
+    $pip install matplotlib nanobind numpy pyarrow pytest scikit-build-core >&2
+    touch build/python/complete
 }

@@ -19,83 +19,25 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 try:
     import torch
 except ImportError:
     sys.exit("compare_torch.py needs PyTorch built for CUDA: pip install torch")
 
+from figures import Figure, Record, Report
 from torch_ways import WAYS, Send, Sources, Workload, WrongResultError, time_alone
 
 HERE = Path(__file__).resolve().parent
+HAS_PACKAGE = importlib.util.find_spec("pinalloc") is not None
 NESTED_TARGET = 2.5
+PYTHON_TARGET = 2.0
 ALLOCATOR_TARGET = 4.0
 FILE_TARGET = 2.0
 ALLOCATOR_BYTES = 4096
 ALLOCATOR_ROUNDS = 7
 ALLOCATOR_SECONDS = 0.01
-
-Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A median and its quartiles, as in figure.h."""
-
-    median: float
-    low: float
-    high: float
-    samples: int
-
-    @staticmethod
-    def of(samples: list[float]) -> Figure:
-        low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-        return Figure(median, low, high, len(samples))
-
-    def over(self, other: Figure) -> Figure:
-        samples = max(self.samples, other.samples)
-        return Figure(
-            self.median / other.median, self.low / other.high, self.high / other.low, samples
-        )
-
-    def __str__(self) -> str:
-        return f"{self.median:10.1f} ±{50 * (self.high - self.low) / self.median:2.0f}%"
-
-
-@dataclass
-class Report:
-    """pinalloc-bench's records, and PyTorch's in the same form."""
-
-    records: list[Record] = field(default_factory=list)
-
-    def find(self, table: str, row: str, column: str) -> Figure | None:
-        for record in self.records:
-            if [record.get(key) for key in ("table", "row", "column")] == [table, row, column]:
-                return Figure(record["median"], record["low"], record["high"], record["samples"])
-        return None
-
-    def fact(self, key: str, text: str) -> None:
-        self.records.append({"kind": "fact", "key": key, "text": text})
-        print(f"\n{key:14} {text}", flush=True)
-
-    def error(self, text: str) -> None:
-        self.records.append({"kind": "error", "text": text})
-        print(f"compare_torch.py: {text}", file=sys.stderr, flush=True)
-
-    def figure(
-        self, table: str, row: str, column: str, value: Figure, at_least: float | None = None
-    ) -> None:
-        record = {"kind": "figure", "table": table, "row": row, "column": column, **vars(value)}
-        line = f"  {row:40}{value}"
-        if at_least is not None:
-            met = value.median >= at_least
-            record |= {"at_least": at_least, "met": met}
-            line += f"  [>= {at_least:g}: {'met' if met else 'MISSED'}]"
-        self.records.append(record)
-        print(line, flush=True)
 
 
 def read_records(text: str) -> list[Record]:
@@ -133,6 +75,11 @@ def compare_workload(load: Workload, sources: Sources, report: Report) -> None:
         return
     table = f"torch.nested.{load.name}"
     print(f"\nPyTorch, {load.name}: one batch alone, us", flush=True)
+    from_python = None
+    if HAS_PACKAGE:
+        from python_package import time_pin_nested
+
+        from_python = time_pin_nested(load, sources)
     times = []
     for name, make_sender in WAYS.items():
         try:
@@ -143,9 +90,15 @@ def compare_workload(load: Workload, sources: Sources, report: Report) -> None:
         report.figure(table, f"{name}, threads={threads}", "alone_us", figure)
         times.append(figure)
     report.figure(table, "pin_nested_to_device", "alone_us", ours)
+    if from_python:
+        report.figure(table, "pinalloc.pin_nested", "alone_us", from_python)
     if times:
         best = min(times, key=lambda figure: figure.median)
         report.figure(table, "times as fast as the best", "speedup", best.over(ours), NESTED_TARGET)
+        if from_python:
+            report.figure(
+                table, "the same, from Python", "speedup", best.over(from_python), PYTHON_TARGET
+            )
 
 
 def build_allocator_timer(scratch: Path) -> ctypes.CDLL:
@@ -247,13 +200,26 @@ def compare(
     compare_allocator(scratch, report)
     if checkpoint:
         compare_file(checkpoint, report)
-    if not any(record.get("table", "").startswith("nested.") for record in report.records):
+    if report.has_table("nested."):
+        sources = Sources(workloads)
+        gc.disable()  # a collection over a batch's many tensors would count against PyTorch
+        for load in workloads:
+            compare_workload(load, sources, report)
+            gc.collect()
+        gc.enable()
+        del sources
+    if not HAS_PACKAGE:
+        print(
+            "compare_torch.py: skipped the Python package; `pip install .` adds it", file=sys.stderr
+        )
         return
-    sources = Sources(workloads)
-    gc.disable()  # a collection over a batch's many tensors would count against PyTorch
+    from python_package import compare_loaders, compare_memory_held
+
     for load in workloads:
-        compare_workload(load, sources, report)
-        gc.collect()
+        if report.has_table(f"loader.{load.name}"):
+            compare_loaders(load, report)
+    if report.has_table("alloc."):
+        compare_memory_held(report)  # last, since install() cannot be undone
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -266,7 +232,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     )
     parser.add_argument(
         "--commands",
-        default="transfer,nested,alloc,file",
+        default="transfer,nested,alloc,file,loader",
         help="pinalloc-bench's commands (default: %(default)s)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every figure here")

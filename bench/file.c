@@ -113,12 +113,11 @@ static void report_peer(const loading *job, const char *label, figure rate, figu
 }
 
 static void from_page_cache(loading *job) {
+    static load_way *const ways[] = {read_then_copy, to_pinned, to_device};
     report_progress("file from the page cache");
     figure rates[MOST_WAYS];
     if (PIN_CALL_OK(pin_file_from_fd(job->pool, job->fd, PIN_FILE_READ, &job->file)) &&
-        to_device(job) &&
-        measure(job, (load_way *[]){read_then_copy, to_pinned, to_device}, 3, CACHED_ROUNDS,
-                rates)) {
+        to_device(job) && measure(job, ways, COUNT_OF(ways), CACHED_ROUNDS, rates)) {
         start_table(job, "file.cached", "from the page cache");
         report_ours(job, rates[2]);
         report_peer(job, "into pinned memory alone", rates[1], rates[2], 0.85);
@@ -128,6 +127,7 @@ static void from_page_cache(loading *job) {
 }
 
 static void from_disk(loading *job) {
+    static load_way *const ways[] = {disk_alone, to_device};
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", job->fd);
     job->direct_fd = open(path, O_RDONLY | O_DIRECT);
@@ -141,8 +141,7 @@ static void from_disk(loading *job) {
         disk_fastest_way(job->direct_fd, job->pinned, job->bytes / 8 / DISK_BLOCK * DISK_BLOCK);
     figure rates[MOST_WAYS];
     if (PIN_CALL_OK(pin_file_from_fd(job->pool, job->direct_fd, PIN_FILE_READ, &job->file)) &&
-        job->disk.threads > 0 &&
-        measure(job, (load_way *[]){disk_alone, to_device}, 2, DISK_ROUNDS, rates)) {
+        job->disk.threads > 0 && measure(job, ways, COUNT_OF(ways), DISK_ROUNDS, rates)) {
         start_table(job, "file.direct", "from the disk, with O_DIRECT");
         report_ours(job, rates[1]);
         report_peer(job, "the disk alone", rates[0], rates[1], 0.9);

@@ -116,7 +116,7 @@ static bool run_producers(const loading *run, size_t free_before, outcome *resul
     fflush(NULL);
     while (started < run->producers && (children[started] = fork()) >= 0) {
         if (children[started] == 0) {
-            _exit(!produce(run, started));
+            _exit(produce(run, started) ? 0 : 1);
         }
         started++;
     }

@@ -2,6 +2,7 @@
 #ifndef PINALLOC_COPY_H
 #define PINALLOC_COPY_H
 
+#include <pinalloc/pool.h>
 #include <pinalloc/status.h>
 
 #include <stddef.h>
@@ -59,6 +60,11 @@ PIN_API pin_status pin_free_after(void *block, pin_stream stream);
  * PIN_ERR_TIMEOUT: some are unfinished. PIN_ERR_BUSY: a graph uses the block.
  * PIN_ERR_DEVICE: one can never finish. PIN_ERR_UNKNOWN_POINTER: no live block there. */
 PIN_API pin_status pin_wait(const void *inside_block, int timeout_ms);
+
+/* Waits for all work on the pool's device, as free=sync does, for a block that somebody may have
+ * used without a fence. Unlike cudaDeviceSynchronize(), it ruins no capture.
+ * PIN_ERR_DEVICE: CUDA failed. */
+PIN_API pin_status pin_wait_for_device(pin_pool *pool);
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,8 @@
-/* Waiting for one block. */
+/* Waiting for one block, or for the whole device. */
 #include "core/block.h"
+#include "core/fork.h"
 #include "core/recycle.h"
+#include "core/registry.h"
 #include "os/trace.h"
 
 #include <pinalloc/copy.h>
@@ -72,6 +74,13 @@ pin_status pin_block_wait_for_fences(pin_span *block) {
     pin_status status = wait_for_fences(block, -1);
     pin_trace_end();
     return status;
+}
+
+pin_status pin_wait_for_device(pin_pool *pool) {
+    PIN_TRY(pin_pool_resolve(&pool));
+    PIN_TRY(pin_check_not_inherited(pool));
+    const pin_backend *backend = &pool->backend;
+    return backend->ops->wait_for_device != NULL ? backend->ops->wait_for_device(backend) : PIN_OK;
 }
 
 pin_status pin_block_prepare_to_free(pin_span *block) {

@@ -18,7 +18,8 @@ static pin_status widen_axis(const pin_field *field, size_t index, int32_t axis,
     if (bound == -1) {
         return PIN_OK;
     }
-    if (field->layout == PIN_JAGGED && axis > 0 && field->count > 0 && room->shape[axis] != bound) {
+    bool is_fixed = field->layout == PIN_JAGGED && axis != 0;
+    if (is_fixed && field->count > 0 && room->shape[axis] != bound) {
         return PIN_FAIL(PIN_ERR_INVALID,
                         "field %zu, item 0: shape[%d] is %" PRId64 ", but capacity_shape[%d] is "
                         "%" PRId64 "; jagged items may fall short of it only in shape[0]",

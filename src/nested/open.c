@@ -72,17 +72,16 @@ static pin_status check_header(const pin_batch_header *header, size_t *table_byt
 /* The elements of a shape from the sizes table; negative if it is none, or past `bound`. */
 static int64_t elements_of(const pin_field_record *record, const int64_t *shape,
                            const int64_t *bound) {
-    int64_t element_bytes = (int64_t)pin_element_bytes(record->dtype);
-    int64_t bytes = element_bytes;
-    bool empty = false;
+    int64_t elements = 1;
+    int64_t bytes = (int64_t)pin_element_bytes(record->dtype);
     for (int32_t axis = 0; axis < record->ndim; axis++) {
-        empty |= shape[axis] == 0;
         if (shape[axis] < 0 || (bound != NULL && shape[axis] > bound[axis]) ||
             __builtin_mul_overflow(bytes, shape[axis] + (shape[axis] == 0), &bytes)) {
             return -1;
         }
+        elements *= shape[axis]; /* no more than `bytes` */
     }
-    return empty ? 0 : bytes / element_bytes;
+    return elements;
 }
 
 /* The rows of the item in a slot, or a negative number if the tables disagree about it. */

@@ -33,6 +33,24 @@ static void *use_a_pool_of_no_device(void *unused) {
     return unused;
 }
 
+static void make_pool_as_rank(void *argument) {
+    const char *const *rank_and_device = argument;
+    char options[PIN_OPTIONS_CAPACITY];
+    setenv("LOCAL_RANK", rank_and_device[0], 1);
+    REQUIRE(pin_pool_options(NULL, options, sizeof options) == PIN_OK);
+    REQUIRE(strstr(options, rank_and_device[1]) != NULL);
+    REQUIRE(fake_cuda_has_context(0) != fake_cuda_has_context(1));
+}
+
+/* First, while this process has left CUDA to its children. */
+TEST(a_rank_takes_its_own_device) {
+    static const char *cases[][2] = {{"1", "device=1"}, {"2", "device=0"},  {"3", "device=1"},
+                                     {"", "device=0"},  {"-1", "device=0"}, {"1x", "device=0"}};
+    for (size_t i = 0; i < PIN_COUNT_OF(cases); i++) {
+        assert_int_equal(run_in_child(make_pool_as_rank, cases[i]), 0);
+    }
+}
+
 TEST(a_new_thread_with_a_pool_for_device_1_gives_device_0_no_context) {
     assert_false(fake_cuda_has_context(0) || fake_cuda_has_context(1));
     CUDA_OK(cudaSetDevice(1));
@@ -112,7 +130,8 @@ TEST(a_pool_takes_its_gpus_node_if_the_system_has_it) {
     }
 }
 
-TEST_MAIN(RUN(a_new_thread_with_a_pool_for_device_1_gives_device_0_no_context),
+TEST_MAIN(RUN(a_rank_takes_its_own_device),
+          RUN(a_new_thread_with_a_pool_for_device_1_gives_device_0_no_context),
           RUN(a_block_goes_to_any_device_and_waits_for_all),
           RUN(the_callers_pending_error_survives_our_own_failures),
           RUN(a_pool_takes_its_gpus_node_if_the_system_has_it))

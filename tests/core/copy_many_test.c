@@ -31,7 +31,8 @@ static void cut(scene *stage, uint64_t *seed, pin_direction direction) {
 TEST(random_lists_arrive_both_ways) {
     static scene stage;
     static char expected[BYTES];
-    stage = (scene){{new_pool(NULL), new_pool("expandable=on")}, .device = device_alloc(BYTES)};
+    stage = (scene){{new_pool(NULL), new_pool("expandable=on,limit=1GiB")},
+                    .device = device_alloc(BYTES)};
     pin_stream streams[] = {stream_create(), NULL};
     for (size_t i = 0; i < BLOCKS; i++) {
         stage.blocks[i] = new_block(stage.pools[i % 2], BLOCK_BYTES);

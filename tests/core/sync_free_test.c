@@ -59,6 +59,25 @@ static void *free_block(void *block) {
     return NULL;
 }
 
+TEST(the_same_wait_can_be_asked_for) {
+    pin_pool *pool = new_pool(NULL);
+    pin_stream stream = stream_create();
+    void *device = device_alloc(BYTES);
+    void *block = new_block(pool, BYTES);
+    fill_pattern(block, BYTES, 1);
+    pthread_t releaser = start_thread(stream_release_soon, stream_hold_back(stream));
+    CUDA_OK(cudaMemcpyAsync(device, block, BYTES, cudaMemcpyHostToDevice, stream));
+    assert_ok(pin_wait_for_device(pool));
+    fill_pattern(block, BYTES, 2);
+    join_thread(releaser);
+    stream_sync(stream);
+    assert_true(device_has_pattern(device, BYTES, 1));
+    assert_ok(pin_free(block));
+    device_free(device);
+    end_pool(pool);
+    stream_destroy(stream);
+}
+
 TEST(it_ruins_no_capture) {
     pin_pool *pool = new_pool("free=sync");
     pin_stream stream = stream_create();
@@ -73,4 +92,5 @@ TEST(it_ruins_no_capture) {
 }
 
 TEST_MAIN(RUN(a_free_waits_for_copies_that_were_never_fenced),
-          RUN(it_takes_effect_on_a_warm_pool_and_can_be_undone), RUN(it_ruins_no_capture))
+          RUN(it_takes_effect_on_a_warm_pool_and_can_be_undone),
+          RUN(the_same_wait_can_be_asked_for), RUN(it_ruins_no_capture))

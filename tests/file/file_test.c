@@ -23,7 +23,7 @@ TEST(random_ranges_with_o_direct) {
     /* Where there is a cuFile, it gets its turn too. */
     for (int expandable = 0; expandable <= 1; expandable++) {
         sample_file sample = sample_file_create(
-            5 * MIB + 4001, expandable ? "threads=3,expandable=on" : "threads=3");
+            5 * MIB + 4001, expandable ? "threads=3,expandable=on,limit=1GiB" : "threads=3");
         pin_file *file = sample_file_open(&sample, READ_WRITE | PIN_FILE_DIRECT);
         sample_file_exercise(&sample, file, sample.device, 40);
         assert_int_equal(sample_file_exercise(&sample, file, sample.pinned, 30),

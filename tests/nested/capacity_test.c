@@ -53,7 +53,7 @@ TEST(parts_stay_in_place_and_nothing_of_the_last_batch_shows) {
     size_t bytes = 0;
     assert_ok(pin_nested_size(fields, 4, &bytes));
     char *block = new_block(NULL, bytes);
-    pin_view first[4];
+    pin_view first[4] = {{0}};
     uint64_t seed = 6;
     for (size_t round = 0; round < 200; round++) {
         size_t count = round == 0 ? 0 : random_below(&seed, 71);

@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "os/numa.h"
 
+#include <stdlib.h>
+
 static const pin_backend_ops ops = {
     .kind = PIN_BACKEND_CUDA,
     .lock = pin_cuda_lock,
@@ -72,6 +74,14 @@ static pin_status open_device(int ordinal, pin_backend *backend) {
     return PIN_OK;
 }
 
+/* As torchrun sets it. A launcher may also show each rank only its own GPU. */
+static int device_of_local_rank(int otherwise, int count) {
+    const char *text = getenv("LOCAL_RANK");
+    char *end = NULL;
+    long rank = text != NULL ? strtol(text, &end, 10) : -1;
+    return rank >= 0 && end != text && *end == '\0' ? (int)(rank % count) : otherwise;
+}
+
 /* A thread that has never used CUDA is on device 0 by default, not by choice. If the process is at
  * work on another, a context on device 0 would only waste its memory. */
 static int default_device(int current, int count) {
@@ -87,7 +97,7 @@ static int default_device(int current, int count) {
             return device;
         }
     }
-    return current;
+    return device_of_local_rank(current, count);
 }
 
 pin_status pin_cuda_open(int device, pin_backend *backend) {

@@ -1,0 +1,86 @@
+"""Figures and their report, in the form that pinalloc-bench gives them."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A median and its quartiles, as in figure.h."""
+
+    median: float
+    low: float
+    high: float
+    samples: int
+
+    @staticmethod
+    def of(samples: list[float]) -> Figure:
+        low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+        return Figure(median, low, high, len(samples))
+
+    @staticmethod
+    def exact(value: float) -> Figure:
+        return Figure(value, value, value, 1)
+
+    def over(self, other: Figure) -> Figure:
+        samples = max(self.samples, other.samples)
+        return Figure(
+            self.median / other.median, self.low / other.high, self.high / other.low, samples
+        )
+
+    def __str__(self) -> str:
+        if self.samples == 1:
+            return f"{self.median:10.4g}"
+        return f"{self.median:10.1f} ±{50 * (self.high - self.low) / self.median:2.0f}%"
+
+
+@dataclass
+class Report:
+    """pinalloc-bench's records, and PyTorch's in the same form."""
+
+    records: list[Record] = field(default_factory=list)
+
+    def find(self, table: str, row: str, column: str) -> Figure | None:
+        for record in self.records:
+            if [record.get(key) for key in ("table", "row", "column")] == [table, row, column]:
+                return Figure(record["median"], record["low"], record["high"], record["samples"])
+        return None
+
+    def has_table(self, prefix: str) -> bool:
+        return any(record.get("table", "").startswith(prefix) for record in self.records)
+
+    def fact(self, key: str, text: str) -> None:
+        self.records.append({"kind": "fact", "key": key, "text": text})
+        print(f"\n{key:14} {text}", flush=True)
+
+    def error(self, text: str) -> None:
+        self.records.append({"kind": "error", "text": text})
+        print(f"compare_torch.py: {text}", file=sys.stderr, flush=True)
+
+    def figure(
+        self,
+        table: str,
+        row: str,
+        column: str,
+        value: Figure,
+        at_least: float | None = None,
+        at_most: float | None = None,
+    ) -> None:
+        record = {"kind": "figure", "table": table, "row": row, "column": column, **vars(value)}
+        line = f"  {row:40}{value}"
+        if at_least is not None:
+            met = value.median >= at_least
+            record |= {"at_least": at_least, "met": met}
+            line += f"  [>= {at_least:g}: {'met' if met else 'MISSED'}]"
+        if at_most is not None:
+            met = value.median <= at_most
+            record |= {"at_most": at_most, "met": met}
+            line += f"  [<= {at_most:g}: {'met' if met else 'MISSED'}]"
+        self.records.append(record)
+        print(line, flush=True)

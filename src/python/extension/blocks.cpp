@@ -1,0 +1,184 @@
+#include "blocks.hpp"
+
+#include "fields.hpp"
+
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+namespace pin_python {
+namespace {
+
+bool torch_fences = false; // pinalloc.torch.install() has run
+
+// On its own, PyTorch queues copies from any pinned tensor, but tracks only those it allocated.
+bool may_have_unfenced_copies(const Block &block) {
+    if (!block.exposed || torch_fences) {
+        return false;
+    }
+    PyObject *modules = PySys_GetObject("modules");
+    return modules != nullptr && PyDict_Check(modules) &&
+           PyDict_GetItemString(modules, "torch") != nullptr;
+}
+
+} // namespace
+
+Block::~Block() {
+    bool must_wait = may_have_unfenced_copies(*this);
+    nb::gil_scoped_release unlocked;
+    if (must_wait) {
+        pin_wait_for_device(pool->handle);
+    }
+    pin_batch_free(batch);
+    pin_free(own);
+}
+
+namespace {
+
+// Where one field's parts lie in any copy of its batch, with its tables for use on the host.
+struct Parts {
+    const char *dtype;
+    int32_t layout;
+    int32_t ndim;
+    bool narrow_offsets;
+    size_t count;
+    int64_t max_rows;
+    std::vector<int64_t> shape;
+    size_t values_at;
+    size_t values_bytes;
+    size_t offsets_at;
+    size_t sizes_at;
+    nb::bytes offsets; // empty if the layout has none
+    nb::bytes sizes;
+};
+
+Parts parts_of(const Block &block, size_t field) {
+    pin_view view = PIN_VIEW_INIT;
+    check(pin_batch_view(block.batch, field, nullptr, &view));
+    auto position = [&](const void *part) {
+        return part != nullptr ? static_cast<size_t>(static_cast<const char *>(part) - block.data())
+                               : 0;
+    };
+    auto table = [](const void *part, size_t bytes) {
+        return part != nullptr ? nb::bytes(part, bytes) : nb::bytes("");
+    };
+    bool narrow = view.offsets_dtype == PIN_INT32;
+    return {dtype_of(view.dtype).name,
+            view.layout,
+            view.ndim,
+            narrow,
+            view.count,
+            view.max_rows,
+            {view.values_shape, view.values_shape + view.values_ndim},
+            position(view.values),
+            view.values_bytes,
+            position(view.offsets),
+            position(view.sizes),
+            table(view.offsets, (view.slots + 1) * (narrow ? sizeof(int32_t) : sizeof(int64_t))),
+            table(view.sizes, view.slots * static_cast<size_t>(view.ndim) * sizeof(int64_t))};
+}
+
+std::unique_ptr<Block> allocate(const SharedPool &pool, size_t bytes) {
+    auto block = std::make_unique<Block>(pool);
+    check_unlocked([&] { return pin_alloc(pool->handle, bytes, &block->own); });
+    block->own_bytes = bytes;
+    return block;
+}
+
+std::unique_ptr<Block> pack(const SharedPool &pool, const nb::tuple &fields) {
+    std::vector<pin_field> plain = unwrap(fields);
+    auto block = std::make_unique<Block>(pool);
+    check_unlocked(
+        [&] { return pin_nested(pool->handle, plain.data(), plain.size(), &block->batch); });
+    return block;
+}
+
+std::unique_ptr<Block> pack_and_upload(const SharedPool &pool, const nb::tuple &fields,
+                                       uintptr_t device, size_t capacity, uintptr_t stream) {
+    std::vector<pin_field> plain = unwrap(fields);
+    auto block = std::make_unique<Block>(pool);
+    check_unlocked([&] {
+        return pin_nested_to_device(pool->handle, plain.data(), plain.size(), pointer_at(device),
+                                    capacity, pointer_at<pin_stream>(stream), &block->batch);
+    });
+    return block;
+}
+
+std::unique_ptr<Block>
+open_copy(const SharedPool &pool,
+          const nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu> &packed) {
+    std::unique_ptr<Block> block = allocate(pool, packed.size());
+    check_unlocked([&] {
+        if (block->own != nullptr) {
+            std::memcpy(block->own, packed.data(), packed.size());
+        }
+        return pin_batch_open(block->own, packed.size(), &block->batch);
+    });
+    return block;
+}
+
+nb::ndarray<nb::numpy, uint8_t> bytes_of(nb::pointer_and_handle<Block> self, bool expose) {
+    self.p->exposed |= expose;
+    return {self.p->data(), {self.p->size()}, self.h};
+}
+
+// As kDLCPU with explicit strides, which is what every consumer takes.
+nb::ndarray<nb::array_api> export_values(nb::pointer_and_handle<Block> self, size_t field) {
+    pin_view view = PIN_VIEW_INIT;
+    check(pin_batch_view(self.p->batch, field, nullptr, &view));
+    const Dtype &dtype = dtype_of(view.dtype);
+    std::vector<size_t> shape(view.values_shape, view.values_shape + view.values_ndim);
+    self.p->exposed = true;
+    return {view.values,
+            shape.size(),
+            shape.data(),
+            self.h,
+            nullptr,
+            nb::dlpack::dtype{static_cast<uint8_t>(dtype.kind), dtype.bits, 1},
+            nb::device::cpu::value};
+}
+
+} // namespace
+
+void bind_blocks(nb::module_ &module) {
+    nb::class_<Parts>(module, "Parts")
+        .def_ro("dtype", &Parts::dtype)
+        .def_ro("layout", &Parts::layout)
+        .def_ro("ndim", &Parts::ndim)
+        .def_ro("narrow_offsets", &Parts::narrow_offsets)
+        .def_ro("count", &Parts::count)
+        .def_ro("max_rows", &Parts::max_rows)
+        .def_ro("shape", &Parts::shape)
+        .def_ro("values_at", &Parts::values_at)
+        .def_ro("values_bytes", &Parts::values_bytes)
+        .def_ro("offsets_at", &Parts::offsets_at)
+        .def_ro("sizes_at", &Parts::sizes_at)
+        .def_ro("offsets", &Parts::offsets)
+        .def_ro("sizes", &Parts::sizes);
+    nb::class_<Block>(module, "Block")
+        .def_static("allocate", allocate)
+        .def_static("pack", pack)
+        .def_static("pack_and_upload", pack_and_upload)
+        .def_static("open_copy", open_copy)
+        .def_prop_ro("size", &Block::size)
+        .def_prop_ro("field_count",
+                     [](const Block &block) { return pin_batch_field_count(block.batch); })
+        .def_prop_ro("pinned",
+                     [](const Block &block) { return pin_is_pinned(block.data(), block.size()); })
+        .def("parts", parts_of)
+        .def("as_bytes", bytes_of, nb::arg("expose"))
+        .def("export_values", export_values)
+        .def("upload",
+             [](const Block &block, size_t at, size_t bytes, uintptr_t device, uintptr_t stream) {
+                 check_unlocked([&] {
+                     return pin_copy_to_device(pointer_at(device), block.data() + at, bytes,
+                                               pointer_at<pin_stream>(stream));
+                 });
+             })
+        .def("wait", [](const Block &block) {
+            check_unlocked([&] { return pin_wait(block.data(), -1); });
+        });
+    module.def("trust_torch_to_fence", [] { torch_fences = true; });
+}
+
+} // namespace pin_python

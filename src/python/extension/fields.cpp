@@ -1,0 +1,127 @@
+#include "fields.hpp"
+
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace pin_python {
+
+// The first item decides the dtype and the rank, and makes room for all `count`.
+void Field::add(const Item &item, size_t count) {
+    auto ndim = static_cast<size_t>(item.ndim);
+    if (items_.empty()) {
+        field_.dtype = item.dtype->id;
+        field_.ndim = item.ndim;
+        items_.reserve(count);
+        axes_.resize(2 * ndim * count);
+        field_.items = items_.data();
+    } else if (item.dtype->id != field_.dtype) {
+        throw BadItem{PyExc_TypeError, std::string("has dtype ") + item.dtype->name +
+                                           ", but item 0 has " + dtype_name()};
+    } else if (item.ndim != field_.ndim) {
+        throw BadItem{PyExc_ValueError, "has " + std::to_string(ndim) +
+                                            " dimensions, but item 0 has " +
+                                            std::to_string(field_.ndim)};
+    }
+    int64_t *shape = axes_.data() + 2 * ndim * items_.size();
+    int64_t *strides = shape + ndim;
+    uint64_t dense = item.dtype->bits / 8;
+    bool in_c_order = true;
+    for (size_t axis = ndim; axis-- > 0;) {
+        shape[axis] = item.shape[axis];
+        strides[axis] = item.strides[axis];
+        in_c_order &= static_cast<uint64_t>(strides[axis]) == dense;
+        dense *= static_cast<uint64_t>(shape[axis]);
+    }
+    items_.push_back({item.data, shape, in_c_order ? nullptr : strides});
+    field_.count = items_.size();
+}
+
+bool Field::add_items(nb::tuple objects, const std::string &name) {
+    source_ = objects;
+    size_t count = objects.size();
+    try {
+        for (nb::handle object : objects) {
+            Item item;
+            if (!reader_.read(object, item)) {
+                return false;
+            }
+            add(item, count);
+        }
+    } catch (const BadItem &bad) {
+        raise_error(bad.type, name + "item " + std::to_string(items_.size()) + " " + bad.cause);
+    }
+    return true;
+}
+
+void Field::add_slices(nb::object values, const int64_t *starts, const int64_t *lengths,
+                       size_t count, const std::string &name) {
+    source_ = std::move(values);
+    Item whole;
+    try {
+        if (!reader_.read(source_, whole) || whole.ndim == 0) {
+            throw BadItem{PyExc_TypeError, "is not an array of rows"};
+        }
+    } catch (const BadItem &bad) {
+        raise_error(bad.type, name + "the array of values " + bad.cause);
+    }
+    field_.dtype = whole.dtype->id;
+    field_.ndim = whole.ndim;
+    Item slice = whole;
+    for (size_t i = 0; i < count; i++) {
+        if (starts[i] < 0 || lengths[i] < 0 || lengths[i] > whole.shape[0] - starts[i]) {
+            raise_error(PyExc_ValueError, name + "item " + std::to_string(i) + " has " +
+                                              std::to_string(lengths[i]) + " rows from row " +
+                                              std::to_string(starts[i]) + ", but the values have " +
+                                              std::to_string(whole.shape[0]));
+        }
+        slice.data = lengths[i] > 0 ? whole.data + starts[i] * whole.strides[0] : whole.data;
+        slice.shape[0] = lengths[i];
+        add(slice, count);
+    }
+}
+
+void Field::configure(int32_t layout, bool narrow_offsets, const nb::bytes &pad_value) {
+    field_.layout = layout;
+    field_.offsets_dtype = narrow_offsets ? PIN_INT32 : PIN_INT64;
+    std::memcpy(pad_value_, pad_value.c_str(), std::min(pad_value.size(), sizeof pad_value_));
+    field_.pad_value = pad_value.size() > 0 ? pad_value_ : nullptr;
+}
+
+const char *Field::dtype_name() const {
+    return field_.dtype != 0 ? dtype_of(field_.dtype).name : "";
+}
+
+std::vector<pin_field> unwrap(const nb::tuple &fields) {
+    std::vector<pin_field> plain;
+    plain.reserve(fields.size());
+    for (nb::handle field : fields) {
+        plain.push_back(nb::cast<const Field &>(field).get());
+    }
+    return plain;
+}
+
+void bind_fields(nb::module_ &module) {
+    using Indices = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+    nb::class_<Field>(module, "Field")
+        .def(nb::init<>())
+        .def("add_items", &Field::add_items)
+        .def("add_slices",
+             [](Field &field, nb::object values, const Indices &starts, const Indices &lengths,
+                const std::string &name) {
+                 field.add_slices(std::move(values), starts.data(), lengths.data(),
+                                  std::min(starts.size(), lengths.size()), name);
+             })
+        .def("configure", &Field::configure)
+        .def_prop_ro("dtype", &Field::dtype_name);
+    module.def("packed_size", [](const nb::tuple &fields) {
+        std::vector<pin_field> plain = unwrap(fields);
+        size_t bytes = 0;
+        check(pin_nested_size(plain.data(), plain.size(), &bytes));
+        return bytes;
+    });
+}
+
+} // namespace pin_python

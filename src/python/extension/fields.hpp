@@ -1,0 +1,41 @@
+// Python's items as a pin_field, which stays valid without the GIL.
+#ifndef PIN_PYTHON_FIELDS_HPP
+#define PIN_PYTHON_FIELDS_HPP
+
+#include "items.hpp"
+
+namespace pin_python {
+
+class Field {
+  public:
+    // False, with the field unusable, if an item is no array. Errors begin with `name`.
+    bool add_items(nb::tuple objects, const std::string &name);
+    // Items that are runs of rows of one array.
+    void add_slices(nb::object values, const int64_t *starts, const int64_t *lengths, size_t count,
+                    const std::string &name);
+    void configure(int32_t layout, bool narrow_offsets, const nb::bytes &pad_value);
+
+    const char *dtype_name() const;
+    const pin_field &get() const {
+        return field_;
+    }
+
+  private:
+    void add(const Item &item, size_t count);
+
+    nb::object source_;
+    ItemReader reader_;
+    std::vector<pin_tensor> items_;
+    std::vector<int64_t> axes_;
+    char pad_value_[16] = {};
+    pin_field field_ = PIN_FIELD_INIT;
+};
+
+// The caller keeps the tuple, and so the fields' memory, alive.
+std::vector<pin_field> unwrap(const nb::tuple &fields);
+
+void bind_fields(nb::module_ &module);
+
+} // namespace pin_python
+
+#endif

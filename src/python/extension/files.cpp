@@ -1,0 +1,111 @@
+#include "module.hpp"
+#include "pools.hpp"
+
+#include <nanobind/stl/unique_ptr.h>
+
+#include <utility>
+
+namespace pin_python {
+namespace {
+
+// Only changed under the GIL.
+struct File {
+    SharedPool pool;
+    pin_file *handle = nullptr;
+    size_t calls = 0; // that run without the GIL
+
+    ~File() {
+        pin_file_close(handle);
+    }
+
+    pin_file *get() const {
+        if (handle == nullptr) {
+            raise_error(PyExc_ValueError, "the file is closed");
+        }
+        return handle;
+    }
+};
+
+class Use {
+  public:
+    explicit Use(File &file) : file_(file) {
+        file_.calls++;
+    }
+    ~Use() {
+        file_.calls--;
+    }
+
+  private:
+    File &file_;
+};
+
+template <typename Open> std::unique_ptr<File> open_with(const SharedPool &pool, Open open) {
+    auto file = std::make_unique<File>();
+    file->pool = pool;
+    check_unlocked([&] { return open(&file->handle); });
+    return file;
+}
+
+nb::tuple transfer(File &file, bool writing, uintptr_t memory, size_t bytes, uint64_t offset,
+                   uintptr_t stream) {
+    pin_file *handle = file.get();
+    pin_file_result result = PIN_FILE_RESULT_INIT;
+    Use use(file);
+    try {
+        check_unlocked([&] {
+            auto *on = pointer_at<pin_stream>(stream);
+            return writing ? pin_file_write(handle, pointer_at(memory), bytes, offset, on, &result)
+                           : pin_file_read(handle, pointer_at(memory), bytes, offset, on, &result);
+        });
+    } catch (const nb::python_error &error) {
+        error.value().attr("bytes_done") = result.bytes_done;
+        throw;
+    }
+    return nb::make_tuple(result.bytes_done, result.direct_bytes, result.route,
+                          nb::bytes(result.reason));
+}
+
+void close_file(File &file) {
+    if (file.calls > 0) {
+        raise_error(PyExc_RuntimeError, "cannot close the file: another thread is using it");
+    }
+    pin_file *handle = std::exchange(file.handle, nullptr);
+    check_unlocked([&] { return pin_file_close(handle); });
+    file.pool.reset();
+}
+
+} // namespace
+
+void bind_files(nb::module_ &module) {
+    nb::class_<File>(module, "File")
+        .def_static("open",
+                    [](const SharedPool &pool, const nb::bytes &path, uint32_t flags) {
+                        const char *text = path.c_str();
+                        return open_with(pool, [&](pin_file **out) {
+                            return pin_file_open(pool->handle, text, flags, out);
+                        });
+                    })
+        .def_static("from_fd",
+                    [](const SharedPool &pool, int fd, uint32_t flags) {
+                        return open_with(pool, [&](pin_file **out) {
+                            return pin_file_from_fd(pool->handle, fd, flags, out);
+                        });
+                    })
+        .def("size",
+             [](const File &file) {
+                 uint64_t bytes = 0;
+                 check(pin_file_size(file.get(), &bytes));
+                 return bytes;
+             })
+        .def("transfer", transfer)
+        .def("close", close_file);
+    module.def("register_buffer", [](const Pool &pool, uintptr_t device, size_t bytes) {
+        check_unlocked(
+            [&] { return pin_file_register_buffer(pool.handle, pointer_at(device), bytes); });
+    });
+    module.def("deregister_buffer", [](uintptr_t device) {
+        check_unlocked([&] { return pin_file_deregister_buffer(pointer_at(device)); });
+    });
+}
+
+} // namespace pin_python

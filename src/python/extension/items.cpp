@@ -1,0 +1,203 @@
+#include "items.hpp"
+
+#include <cstring>
+
+namespace pin_python {
+namespace {
+
+// The start of DLPack 1's table of C functions, which describes a tensor with no call into Python.
+struct ExchangeTable {
+    uint32_t major;
+    uint32_t minor;
+    const void *earlier_table;
+    void (*unused[3])();
+    int (*describe)(void *object, nb::dlpack::dltensor *out);
+};
+
+std::string class_of(nb::handle object) {
+    return Py_TYPE(object.ptr())->tp_name;
+}
+
+[[noreturn]] void fail_with_python_error(nb::handle object, const nb::python_error &error) {
+    std::string cause = nb::str(error.value()).c_str();
+    throw BadItem{PyExc_TypeError,
+                  "is of type " + class_of(object) +
+                      ", but cannot be read as an array: " + cause.substr(0, cause.find('\n'))};
+}
+
+void check_on_host(int32_t device_type) {
+    if (device_type != nb::device::cpu::value && device_type != nb::device::cuda_host::value) {
+        bool on_gpu = device_type == nb::device::cuda::value ||
+                      device_type == nb::device::cuda_managed::value;
+        throw BadItem{PyExc_ValueError,
+                      std::string(on_gpu ? "is on a GPU" : "is on another device") +
+                          ", but items must be in host memory"};
+    }
+}
+
+void set_ndim(Item &item, int64_t ndim) {
+    if (ndim > PIN_MAX_NDIM) {
+        throw BadItem{PyExc_ValueError, "has " + std::to_string(ndim) +
+                                            " dimensions, but the most is " +
+                                            std::to_string(PIN_MAX_NDIM)};
+    }
+    item.ndim = static_cast<int32_t>(ndim);
+}
+
+// Without `strides` the item is in C order.
+template <typename Extent>
+void set_axes(Item &item, const Extent *shape, const Extent *strides, int64_t stride_unit) {
+    uint64_t dense = item.dtype->bits / 8;
+    for (int32_t axis = item.ndim - 1; axis >= 0; axis--) {
+        item.shape[axis] = shape[axis];
+        item.strides[axis] =
+            strides != nullptr ? strides[axis] * stride_unit : static_cast<int64_t>(dense);
+        dense *= static_cast<uint64_t>(shape[axis]);
+    }
+}
+
+void take_dltensor(const nb::dlpack::dltensor &tensor, Item &item) {
+    check_on_host(tensor.device.device_type);
+    item.dtype = find_dtype(static_cast<Kind>(tensor.dtype.code), tensor.dtype.bits);
+    if (item.dtype == nullptr || tensor.dtype.lanes != 1) {
+        throw BadItem{PyExc_TypeError, "has an unsupported dtype (DLPack code " +
+                                           std::to_string(tensor.dtype.code) + ", " +
+                                           std::to_string(tensor.dtype.bits) + " bits)"};
+    }
+    item.data =
+        pointer_at<const char *>(reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset);
+    set_ndim(item, tensor.ndim);
+    set_axes(item, tensor.shape, tensor.strides, item.dtype->bits / 8);
+}
+
+// By the codes of Python's struct module.
+const Dtype *dtype_of_format(const char *format, size_t bytes) {
+    format += std::strspn(format, bytes == 1 ? "@=<>!|" : "@=<");
+    bool is_complex = *format == 'Z';
+    char code = format[is_complex];
+    if (code == '\0' || format[is_complex + 1] != '\0') {
+        return nullptr;
+    }
+    if (std::strchr("efd", code) != nullptr) {
+        return find_dtype(is_complex ? Kind::Complex : Kind::Float, 8 * bytes);
+    }
+    if (std::strchr("bhilqn", code) != nullptr) {
+        return find_dtype(Kind::Int, 8 * bytes);
+    }
+    if (std::strchr("cBHILQN", code) != nullptr) {
+        return find_dtype(Kind::UInt, 8 * bytes);
+    }
+    return code == '?' ? find_dtype(Kind::Bool, 8 * bytes) : nullptr;
+}
+
+} // namespace
+
+ItemReader::~ItemReader() {
+    for (Py_buffer &buffer : buffers_) {
+        PyBuffer_Release(&buffer);
+    }
+}
+
+void ItemReader::meet_type(PyTypeObject *type) {
+    type_ = type;
+    has_dlpack_ = nb::hasattr(type, "__dlpack__");
+    is_neg_ = nb::hasattr(type, "resolve_neg") ? nb::getattr(type, "is_neg") : nb::object();
+    describe_ = nullptr;
+    nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+    const char *name = "dlpack_exchange_api";
+    if (PyCapsule_IsValid(capsule.ptr(), name) != 0) {
+        const auto *table = static_cast<ExchangeTable *>(PyCapsule_GetPointer(capsule.ptr(), name));
+        describe_ = table->major == 1 ? table->describe : nullptr;
+    }
+}
+
+// PyTorch's conj() only sets a flag, as does the imaginary part of its result, and DLPack shows
+// neither. Returns a tensor whose memory holds its values.
+nb::handle ItemReader::settle(nb::handle tensor, const Dtype &dtype) {
+    bool is_complex = dtype.kind == Kind::Complex;
+    if (!is_neg_ || !(is_complex || dtype.kind == Kind::Float)) {
+        return tensor;
+    }
+    if (!is_complex && is_neg_(tensor).ptr() == Py_False) {
+        return tensor;
+    }
+    return copies_.emplace_back(tensor.attr("resolve_conj")().attr("resolve_neg")());
+}
+
+void ItemReader::read_dlpack(nb::handle object, Item &item) {
+    nb::dlpack::dltensor tensor;
+    if (describe_ != nullptr) {
+        if (describe_(object.ptr(), &tensor) != 0) {
+            throw nb::python_error();
+        }
+        take_dltensor(tensor, item);
+        return;
+    }
+    check_on_host(nb::cast<int32_t>(nb::int_(object.attr("__dlpack_device__")()[0])));
+    nb::object plain =
+        is_neg_ ? object.attr("detach")().attr("resolve_conj")() : nb::borrow(object);
+    const auto &array =
+        imported_.emplace_back(nb::cast<nb::ndarray<nb::ro>>(plain.attr("__dlpack__")()));
+    tensor.data = const_cast<void *>(array.data());
+    tensor.device.device_type = array.device_type();
+    tensor.ndim = static_cast<int32_t>(array.ndim());
+    tensor.dtype = array.dtype();
+    tensor.shape = const_cast<int64_t *>(array.shape_ptr());
+    tensor.strides = const_cast<int64_t *>(array.stride_ptr());
+    take_dltensor(tensor, item);
+}
+
+bool ItemReader::read_buffer(nb::handle object, Item &item) {
+    Py_buffer &buffer = buffers_.emplace_back();
+    if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
+        buffers_.pop_back();
+        if (!has_dlpack_) {
+            throw nb::python_error();
+        }
+        PyErr_Clear();
+        return false;
+    }
+    const char *format = buffer.format != nullptr ? buffer.format : "B";
+    item.dtype = dtype_of_format(format, static_cast<size_t>(buffer.itemsize));
+    if (item.dtype == nullptr) {
+        nb::object dtype = nb::getattr(object, "dtype", nb::str(format));
+        throw BadItem{PyExc_TypeError, std::string("has the unsupported dtype ") +
+                                           nb::str(dtype).c_str() +
+                                           ": items hold numbers, in the machine's byte order"};
+    }
+    item.data = static_cast<const char *>(buffer.buf);
+    set_ndim(item, buffer.ndim);
+    set_axes(item, buffer.shape, buffer.strides, 1);
+    return true;
+}
+
+bool ItemReader::read(nb::handle object, Item &item) {
+    try {
+        if (Py_TYPE(object.ptr()) != type_) {
+            meet_type(Py_TYPE(object.ptr()));
+        }
+        if (describe_ == nullptr && PyObject_CheckBuffer(object.ptr()) != 0 &&
+            read_buffer(object, item)) {
+            return true;
+        }
+        if (!has_dlpack_) {
+            return false;
+        }
+        read_dlpack(object, item);
+        nb::handle settled = settle(object, *item.dtype);
+        if (!settled.is(object)) {
+            read_dlpack(settled, item);
+        }
+        return true;
+    } catch (const nb::python_error &error) {
+        if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) {
+            throw;
+        }
+        fail_with_python_error(object, error);
+    } catch (const nb::cast_error &) {
+        throw BadItem{PyExc_TypeError,
+                      "is of type " + class_of(object) + ", whose DLPack export cannot be read"};
+    }
+}
+
+} // namespace pin_python

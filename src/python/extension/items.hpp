@@ -1,0 +1,59 @@
+// Finding the memory of Python's arrays, without copying it.
+#ifndef PIN_PYTHON_ITEMS_HPP
+#define PIN_PYTHON_ITEMS_HPP
+
+#include "dtypes.hpp"
+#include "errors.hpp"
+
+#include <deque>
+#include <vector>
+
+namespace pin_python {
+
+struct Item {
+    const char *data;
+    const Dtype *dtype;
+    int32_t ndim;
+    int64_t shape[PIN_MAX_NDIM];
+    int64_t strides[PIN_MAX_NDIM]; // in bytes
+};
+
+// What is wrong with an item, for a caller that knows its name.
+struct BadItem {
+    PyObject *type;
+    std::string cause;
+};
+
+// An item's memory lasts as long as both the item and its reader do.
+class ItemReader {
+  public:
+    ItemReader() = default;
+    ItemReader(const ItemReader &) = delete;
+    ItemReader &operator=(const ItemReader &) = delete;
+    ~ItemReader();
+
+    // False if it is no array at all. Throws BadItem.
+    bool read(nb::handle object, Item &item);
+
+  private:
+    using Describe = int(void *object, nb::dlpack::dltensor *out);
+
+    void meet_type(PyTypeObject *type);
+    nb::handle settle(nb::handle tensor, const Dtype &dtype);
+    void read_dlpack(nb::handle object, Item &item);
+    bool read_buffer(nb::handle object, Item &item);
+
+    // About the last item's type.
+    PyTypeObject *type_ = nullptr;
+    Describe *describe_ = nullptr;
+    bool has_dlpack_ = false;
+    nb::object is_neg_; // PyTorch's method, or nothing
+
+    std::deque<Py_buffer> buffers_; // they must not move
+    std::vector<nb::ndarray<nb::ro>> imported_;
+    std::vector<nb::object> copies_;
+};
+
+} // namespace pin_python
+
+#endif

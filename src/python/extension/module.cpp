@@ -1,0 +1,19 @@
+// pinalloc._core. It is private to the package, and _core.pyi describes it.
+#include "module.hpp"
+
+#include "blocks.hpp"
+#include "fields.hpp"
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's signature
+NB_MODULE(_core, module) {
+    using namespace pin_python;
+    // Other libraries may hold views until the process ends.
+    nb::set_leak_warnings(false);
+    module.attr("version") = pin_version();
+    bind_errors(module);
+    bind_pools(module);
+    bind_fields(module);
+    bind_blocks(module);
+    bind_rings(module);
+    bind_files(module);
+}

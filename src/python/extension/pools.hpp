@@ -1,0 +1,29 @@
+#ifndef PIN_PYTHON_POOLS_HPP
+#define PIN_PYTHON_POOLS_HPP
+
+#include "errors.hpp"
+
+#include <nanobind/stl/shared_ptr.h>
+
+#include <memory>
+
+namespace pin_python {
+
+// Whatever comes from a pool shares it, so it is destroyed last.
+struct Pool {
+    pin_pool *handle = nullptr; // the default pool
+    bool owned = false;
+
+    Pool() = default;
+    Pool(const Pool &) = delete;
+    Pool &operator=(const Pool &) = delete;
+    ~Pool();
+};
+
+using SharedPool = std::shared_ptr<Pool>;
+
+void bind_pools(nb::module_ &module);
+
+} // namespace pin_python
+
+#endif

@@ -1,0 +1,42 @@
+"""Page-locked host memory, and ragged batches on their way to the GPU.
+
+`pinalloc.torch` and `pinalloc.cupy` load those libraries, on first use.
+"""
+
+import importlib
+from types import ModuleType
+
+from pinalloc import _core
+from pinalloc._batch import Batch
+from pinalloc._core import Error
+from pinalloc._file import File, Transfer, registered
+from pinalloc._inspect import LeakError, Leaks, leak_check, tag
+from pinalloc._nested import pin_nested
+from pinalloc._pool import Pool, default_pool, empty, limit
+
+__version__ = _core.version
+__all__ = [
+    "Batch",
+    "Error",
+    "File",
+    "LeakError",
+    "Leaks",
+    "Pool",
+    "Transfer",
+    "default_pool",
+    "empty",
+    "leak_check",
+    "limit",
+    "pin_nested",
+    "registered",
+    "tag",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("torch", "cupy"):
+        try:
+            return importlib.import_module(f"pinalloc.{name}")
+        except ImportError as error:
+            raise AttributeError(f"pinalloc.{name} cannot be loaded: {error}") from error
+    raise AttributeError(f"module 'pinalloc' has no attribute {name!r}")

@@ -1,0 +1,164 @@
+"""Turning a caller's items into fields of the C library."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pinalloc import _core, _dtypes
+
+LAYOUTS = ("jagged", "strided", "padded")
+JAGGED, STRIDED, PADDED = range(3)
+PLAIN = (list, tuple, range, bool, int, float, complex)
+NUMBERS = (np.number, np.bool_)
+
+
+@dataclass(slots=True)
+class Choices:
+    """How one field is packed. None leaves the choice to its items."""
+
+    layout: Any = None
+    dtype: Any = None
+    offsets_dtype: Any = None
+    pad_value: Any = None
+
+
+def _is_plain(item: object) -> bool:
+    return isinstance(item, PLAIN) and not isinstance(item, NUMBERS)
+
+
+def _array_of(item: Any, label: str) -> Any:
+    try:
+        array = np.array(item)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{label} is not a rectangular list of numbers: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{label} holds something other than numbers of at most 64 bits")
+    # NumPy rounds integers to floats if some need uint64 and others would fit int64.
+    if array.dtype == np.float64 and array.size > 0 and array.max() >= 2.0**63:
+        exact = np.array(item, object)
+        if all(isinstance(number, int) for number in exact.flat):
+            if array.min() < 0:
+                raise ValueError(f"{label} has integers that no one 64-bit type holds")
+            return exact.astype(np.uint64)
+    return array
+
+
+def _convert_plain_items(items: tuple[Any, ...], dtype: str | None, name: str) -> tuple[Any, ...]:
+    """Lists take `dtype`, or that of the arrays among them, or else one that holds them all."""
+    lists = {
+        i: _array_of(item, f"{name}item {i}") for i, item in enumerate(items) if _is_plain(item)
+    }
+    model = next((array for array in lists.values() if array.size > 0), None)
+    for i, item in enumerate(items):
+        if i in lists:
+            continue
+        probe = _core.Field()
+        try:
+            is_array = probe.add_items((item,), "")
+        except (TypeError, ValueError) as error:
+            raise type(error)(str(error).replace("item 0", f"{name}item {i}", 1)) from None
+        if not is_array:
+            raise TypeError(
+                f"{name}item {i} is of type {type(item).__name__}: items are arrays, tensors, "
+                "buffers, numbers or lists of numbers"
+            )
+        dtype = dtype or probe.dtype
+        model = item if model is None else model
+    if dtype is None:
+        found = {array.dtype for array in lists.values() if array.size > 0}
+        if np.dtype("uint64") in found and all(kind.kind in "biu" for kind in found):
+            found = {np.dtype("uint64")}
+        dtype = np.result_type(*found).name if found else "int64"
+
+    converted = list(items)
+    for i, array in lists.items():
+        if array.shape == (0,):
+            array = array.reshape(0, *getattr(model, "shape", ())[1:])
+        try:
+            converted[i] = _dtypes.convert(array, dtype)
+        except ValueError as error:
+            raise ValueError(f"{name}item {i} {error}") from None
+    return tuple(converted)
+
+
+def _add_rows(field: _core.Field, values: Any, starts: Any, lengths: Any, name: str) -> None:
+    field.add_slices(values, np.array(starts, np.int64), np.array(lengths, np.int64), name)
+
+
+def _from_items(items: tuple[Any, ...], dtype: str | None, name: str) -> _core.Field:
+    field = _core.Field()
+    if not items:
+        _add_rows(field, _dtypes.convert(np.empty(0), dtype or "int64"), [], [], name)
+    elif not field.add_items(items, name):
+        field = _core.Field()
+        field.add_items(_convert_plain_items(items, dtype, name), name)
+    return field
+
+
+def _from_nested_tensor(nested: Any, name: str) -> tuple[_core.Field, int]:
+    if nested.device.type != "cpu":
+        raise ValueError(f"{name}the nested tensor is on {nested.device}, not in host memory")
+    if nested.layout != sys.modules["torch"].jagged or nested._ragged_idx != 1:
+        return _from_items(nested.unbind(), _dtypes.name_of(nested.dtype), name), STRIDED
+    offsets = nested.offsets().numpy()
+    lengths = np.diff(offsets) if nested.lengths() is None else nested.lengths().numpy()
+    field = _core.Field()
+    _add_rows(field, nested.values(), offsets[:-1], lengths, name)
+    return field, JAGGED
+
+
+def _has_narrow_offsets(offsets_dtype: Any, name: str) -> bool:
+    chosen = _dtypes.name_of(offsets_dtype)
+    if chosen not in ("int32", "int64"):
+        raise ValueError(f"{name}offsets_dtype is {chosen}, not int32 or int64")
+    return chosen == "int32"
+
+
+def make_field(items: Any, choices: Choices, name: str) -> tuple[_core.Field, bool]:
+    """The field, and whether its items are PyTorch's. `name` goes before each message."""
+    dtype = None if choices.dtype is None else _dtypes.name_of(choices.dtype)
+    layout, offsets_dtype = JAGGED, choices.offsets_dtype
+    if getattr(items, "is_nested", False):
+        field, layout = _from_nested_tensor(items, name)
+        if layout == JAGGED and offsets_dtype is None:
+            offsets_dtype = items.offsets().dtype
+        from_torch = True
+    elif isinstance(items, (list, tuple)) or (
+        isinstance(items, Iterable) and not isinstance(items, (str, bytes, Mapping, set))
+    ):
+        listed = tuple(items)
+        field = _from_items(listed, dtype, name)
+        from_torch = _dtypes.is_tensor(listed[0] if listed else items)
+    else:
+        raise TypeError(f"{name}expected a list of items, not {type(items).__name__}")
+
+    if dtype is not None and field.dtype != dtype:
+        raise TypeError(
+            f"{name}item 0 has dtype {field.dtype}, not {dtype}: arrays are never converted"
+        )
+    if choices.layout is not None:
+        if choices.layout not in LAYOUTS:
+            raise ValueError(f"{name}layout is {choices.layout!r}, not one of {LAYOUTS}")
+        layout = LAYOUTS.index(choices.layout)
+    pad_value = b""
+    if choices.pad_value is not None and layout == PADDED:
+        try:
+            pad_value = _dtypes.element_bytes(choices.pad_value, field.dtype)
+        except ValueError as error:
+            raise ValueError(f"{name}pad_value {error}") from None
+    narrow = offsets_dtype is not None and _has_narrow_offsets(offsets_dtype, name)
+    field.configure(layout, narrow, pad_value)
+    return field, from_torch or field.dtype in _dtypes.NOT_IN_NUMPY
+
+
+def reworded(error: Exception, names: Sequence[str]) -> Exception:
+    """The C library's complaint about a field, in this package's words."""
+    text = re.sub(r"^field (\d+)[,:] ", lambda match: names[int(match[1])], str(error))
+    text = re.sub(r"PIN_(STRIDED|PADDED)", lambda match: f'layout="{match[1].lower()}"', text)
+    return type(error)(text.replace("PIN_INT64", 'offsets_dtype="int64"'))

@@ -1,0 +1,156 @@
+"""Files, to and from arrays on the host or a GPU."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pinalloc import _core, _dtypes, _gpus
+from pinalloc._pool import Pool, pool_or_default
+
+# The values of pin_file_flag and pin_file_route.
+READ, WRITE, CREATE, TRUNCATE, DIRECT, ONLY_STAGED, ONLY_CUFILE = (1 << bit for bit in range(7))
+MODES = {
+    "r": READ,
+    "r+": READ | WRITE,
+    "w": WRITE | CREATE | TRUNCATE,
+    "w+": READ | WRITE | CREATE | TRUNCATE,
+}
+INSISTING = {None: 0, "staged": ONLY_STAGED, "cufile": ONLY_CUFILE}
+ROUTES = ("none", "staged", "cufile", "in_place")
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """How a read or a write went."""
+
+    bytes_done: int
+    direct_bytes: int  # those that were moved with O_DIRECT
+    route: str  # "staged", "cufile" or "in_place"; "none" for no bytes
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Range:
+    address: int
+    size: int
+    gpu: _gpus.Gpu | None
+    holder: Any = None
+
+
+def _range_of(array: Any, will_change: bool) -> _Range:
+    if _dtypes.is_tensor(array):
+        if array.device.type not in ("cpu", "cuda") or array.is_nested or array.is_sparse:
+            raise ValueError("the tensor must be a dense one, on the CPU or a CUDA device")
+        if not array.is_contiguous() or array.is_conj() or array.is_neg():
+            raise ValueError("the tensor must be contiguous, and no conjugate view")
+        return _Range(array.data_ptr(), array.nbytes, _gpus.find_gpu(array.device, True))
+    if type(array).__module__.startswith("cupy"):
+        if not array.flags.c_contiguous:
+            raise ValueError("the array must be contiguous, in C order")
+        return _Range(array.data.ptr, array.nbytes, _gpus.find_gpu(array.device))
+    try:
+        view = memoryview(array)
+    except TypeError:
+        raise TypeError(
+            f"expected a tensor, an array or a buffer, not {type(array).__name__}"
+        ) from None
+    if isinstance(array, np.ndarray) and array.dtype.hasobject:
+        raise TypeError("the array holds Python objects, not plain bytes")
+    if not view.c_contiguous:
+        raise ValueError("the array must be contiguous, in C order")
+    if will_change and view.readonly:
+        raise ValueError("the array is read-only")
+    flat = np.frombuffer(view, np.uint8) if view.nbytes else np.empty(0, np.uint8)
+    return _Range(flat.ctypes.data, flat.size, None, flat)
+
+
+class File:
+    """A file that is read into, and written from, tensors and arrays on the host or a GPU.
+
+    Args:
+        file: A path, or a descriptor, which stays the caller's.
+        mode: "r", "r+", "w" or "w+", as for open().
+        direct: Go around the page cache, and try GPUDirect Storage.
+        route: "staged" or "cufile", to insist on one for device memory.
+    """
+
+    def __init__(
+        self,
+        file: str | bytes | os.PathLike[Any] | int,
+        mode: str = "r",
+        *,
+        direct: bool = False,
+        route: str | None = None,
+        pool: Pool | None = None,
+    ) -> None:
+        if mode.replace("b", "", 1) not in MODES:
+            raise ValueError(f"mode is {mode!r}, not one of {list(MODES)}")
+        if route not in INSISTING:
+            raise ValueError(f"route is {route!r}, not one of {list(INSISTING)}")
+        flags = MODES[mode.replace("b", "", 1)] | INSISTING[route] | (DIRECT if direct else 0)
+        self._pool = pool_or_default(pool)
+        if isinstance(file, int):
+            self._handle = _core.File.from_fd(
+                self._pool._handle, file, flags & ~(CREATE | TRUNCATE)
+            )
+        elif b"\0" in (path := os.fsencode(file)):
+            raise ValueError(f"the path {file!r} holds a null byte")
+        else:
+            self._handle = _core.File.open(self._pool._handle, path, flags)
+
+    @property
+    def size(self) -> int:
+        return self._handle.size()
+
+    def read_into(self, array: Any, offset: int = 0) -> Transfer:
+        """Fills a contiguous array, after the work on its GPU's current stream.
+
+        Raises EOFError if the file is too short, or OSError. Either has `bytes_done`.
+        """
+        return self._transfer(False, array, offset)
+
+    def write(self, array: Any, offset: int = 0) -> Transfer:
+        """The other direction."""
+        return self._transfer(True, array, offset)
+
+    def _transfer(self, writing: bool, array: Any, offset: int) -> Transfer:
+        if not 0 <= offset < 1 << 63:
+            raise ValueError(f"no file has the offset {offset}")
+        memory = _range_of(array, will_change=not writing)
+        # A pinned array may be the target of a download that is still queued.
+        gpu = memory.gpu or (_gpus.in_use() if self._pool._gpu_index is not None else None)
+        with _gpus.ready(gpu, self._pool) if gpu else nullcontext():
+            done, direct, route, reason = self._handle.transfer(
+                writing, memory.address, memory.size, offset, gpu.stream() if gpu else 0
+            )
+        return Transfer(done, direct, ROUTES[route], reason.decode(errors="backslashreplace"))
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def __enter__(self) -> File:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@contextmanager
+def registered(array: Any, *, pool: Pool | None = None) -> Iterator[None]:
+    """Prepares an array on a GPU for repeated use with cuFile, for a `with` block."""
+    pool = pool_or_default(pool)
+    memory = _range_of(array, will_change=True)
+    if memory.gpu is None:
+        raise ValueError("only an array on a GPU can be registered")
+    with _gpus.ready(memory.gpu, pool):
+        _core.register_buffer(pool._handle, memory.address, memory.size)
+    try:
+        yield
+    finally:
+        _core.deregister_buffer(memory.address)

@@ -1,0 +1,55 @@
+"""Where a packed batch lies: in a pinned block, or in a buffer on a GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pinalloc import _core, _dtypes, _gpus
+from pinalloc._pool import Pool
+
+
+@dataclass(slots=True)
+class HostMemory:
+    block: _core.Block
+    pool: Pool
+
+    def array(self, at: int, dtype: str, shape: Sequence[int], as_torch: bool) -> Any:
+        whole = self.block.as_bytes(expose=True)
+        if not as_torch:
+            return np.ndarray(shape, dtype, buffer=whole, offset=at)
+        import torch
+
+        if self.pool._gpu_index is not None and self.block.pinned and torch.cuda.is_available():
+            torch.cuda.init()  # until then is_pinned() is false
+        part = whole[at : at + math.prod(shape) * _dtypes.size_of(dtype)]
+        if part.size == 0:
+            return torch.empty(tuple(shape), dtype=getattr(torch, dtype))
+        return torch.frombuffer(part, dtype=getattr(torch, dtype)).view(tuple(shape))
+
+    def upload(self, gpu: _gpus.Gpu, start: int, end: int) -> DeviceMemory:
+        """Queues a copy of those bytes on the current stream."""
+        buffer, address = gpu.allocate(end - start)
+        with _gpus.ready(gpu, self.pool):
+            self.block.upload(start, end - start, address, gpu.stream())
+        return DeviceMemory(gpu, buffer, start)
+
+
+@dataclass(slots=True)
+class DeviceMemory:
+    gpu: _gpus.Gpu
+    buffer: Any
+    start: int = 0  # the position in the batch of the buffer's first byte
+
+    def array(self, at: int, dtype: str, shape: Sequence[int], as_torch: bool) -> Any:
+        first = at - self.start
+        part = self.buffer[first : first + math.prod(shape) * _dtypes.size_of(dtype)]
+        if as_torch and not _dtypes.is_tensor(part):
+            import torch
+
+            return torch.from_dlpack(part).view(getattr(torch, dtype)).view(tuple(shape))
+        return self.gpu.view(part, dtype, shape)

@@ -1,0 +1,123 @@
+"""Pools and their options."""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from pinalloc import _core
+
+Option = str | int | float | bool
+
+
+def options_text(text: str, named: dict[str, Option]) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f'options are text such as "limit=8GiB", not {text!r}')
+    words = [f"{key}={value}" for key, value in named.items()]
+    return ",".join([text.rstrip(", "), *words] if text.strip() else words)
+
+
+class Pool:
+    """A cache of pinned memory. It lasts until nothing that came from it is left.
+
+    Options are those of docs/options.md, as text or by name: `Pool(limit="8GiB", threads=4)`.
+    """
+
+    def __init__(self, options: str = "", /, **named: Option) -> None:
+        self._handle = _core.Pool.create(options_text(options, named))
+
+    @classmethod
+    def _borrow(cls, address: int) -> Pool:
+        pool = cls.__new__(cls)
+        pool._handle = _core.Pool.borrow(address)
+        return pool
+
+    @cached_property
+    def _gpu_index(self) -> int | None:
+        options = self.options()
+        return int(options["device"]) if options["backend"] == "cuda" else None
+
+    def options(self) -> dict[str, str]:
+        """Every option as it is now."""
+        pairs = (word.partition("=") for word in self._handle.options().split(","))
+        return {key: value for key, _, value in pairs}
+
+    def configure(self, options: str = "", /, **named: Option) -> None:
+        """Changes options: all of them or, on an error, none."""
+        self._handle.configure(options_text(options, named))
+
+    @contextmanager
+    def configured(self, options: str = "", /, **named: Option) -> Iterator[None]:
+        """Changes options for a `with` block, then restores every option exactly."""
+        before = self._handle.options()
+        self.configure(options, **named)
+        try:
+            yield
+        finally:
+            self._handle.configure(before)
+
+    def trim(self, keep_bytes: int = 0) -> None:
+        """Returns cached memory to the system, which waits for running kernels."""
+        if keep_bytes < 0:
+            raise ValueError(f"keep_bytes is negative: {keep_bytes}")
+        self._handle.trim(keep_bytes)
+
+    def stats(self) -> dict[str, int]:
+        """The members of the C library's pin_stats."""
+        return self._handle.stats()
+
+    def reset_stats(self) -> None:
+        """Zeroes the counters, and lowers the peaks to what is held now."""
+        self._handle.reset_stats()
+
+    def snapshot(self) -> dict[str, Any]:
+        """Options, statistics, segments and blocks. `python -m pinalloc.plot` draws its JSON."""
+        snapshot: dict[str, Any] = json.loads(self._handle.snapshot())
+        return snapshot
+
+
+# The library makes it on first use.
+default_pool = Pool._borrow(0)
+
+
+def pool_or_default(pool: Pool | None) -> Pool:
+    if pool is not None and not isinstance(pool, Pool):
+        raise TypeError(f"pool must be a pinalloc.Pool, not {pool!r}")
+    return pool or default_pool
+
+
+def options_for_host_library(text: str, named: dict[str, Option]) -> str:
+    """For a pool that stands in for cudaHostAlloc. Finds mistakes now, without starting CUDA."""
+    options = f"inherit=on,{options_text(text, named)}".rstrip(", ")
+    Pool(options, backend="host", reserve=0)
+    return options
+
+
+def limit(size: int | str, pool: Pool | None = None) -> AbstractContextManager[None]:
+    """Holds the pool to `size`, such as "2GiB", for a `with` block."""
+    return pool_or_default(pool).configured(limit=size)
+
+
+def empty(
+    shape: int | Sequence[int], dtype: DTypeLike = np.uint8, *, pool: Pool | None = None
+) -> NDArray[Any]:
+    """An uninitialised NumPy array in pinned memory."""
+    extents = [operator.index(extent) for extent in np.atleast_1d(shape)]
+    element = np.dtype(dtype)
+    if element.hasobject:
+        raise TypeError(f"pinned memory cannot hold Python objects, as {element} does")
+    if min(extents, default=0) < 0:
+        raise ValueError(f"the shape {shape} has a negative extent")
+    size = math.prod(extents) * element.itemsize
+    if size >= 1 << 63:
+        raise OverflowError(f"the shape {shape} needs {size} bytes")
+    block = _core.Block.allocate(pool_or_default(pool)._handle, max(size, 1))
+    return np.ndarray(extents, element, buffer=block.as_bytes(expose=True))

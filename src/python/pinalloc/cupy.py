@@ -1,0 +1,55 @@
+"""The pool as CuPy's pinned allocator."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import cupy
+
+from pinalloc import _core
+from pinalloc._pool import Option, Pool, options_for_host_library
+
+__all__ = ["install", "pool"]
+
+_lock = threading.Lock()
+_options: str | None = None
+_pool: Pool | None = None
+
+
+class _Memory(cupy.cuda.PinnedMemory):  # type: ignore[misc]
+    """CuPy itself keeps this alive until its copies have finished."""
+
+    def __init__(self, size: int) -> None:
+        self._block = _core.Block.allocate(pool()._handle, max(size, 1))
+        self.ptr = self._block.as_bytes(expose=False).ctypes.data
+        self.size = size
+
+    def __del__(self) -> None:
+        """The base class would call cudaFreeHost."""
+
+
+def _allocate(size: int) -> Any:
+    return cupy.cuda.PinnedMemoryPointer(_Memory(size), 0)
+
+
+def install(options: str = "", /, **named: Option) -> None:
+    """Makes CuPy pin from a pool with these options and inherit=on, which is made on first use."""
+    global _options
+    text = options_for_host_library(options, named)
+    with _lock:
+        if _options not in (None, text):
+            raise _core.Error("install() has run with other options; use pool().configure()")
+        _options = text
+    cupy.cuda.set_pinned_memory_allocator(_allocate)
+
+
+def pool() -> Pool:
+    """The pool that install() gave CuPy."""
+    global _pool
+    with _lock:
+        if _options is None:
+            raise _core.Error("pinalloc.cupy.install() has not run")
+        if _pool is None:
+            _pool = Pool(_options)
+        return _pool

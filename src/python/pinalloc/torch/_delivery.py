@@ -1,0 +1,200 @@
+"""Carrying packed batches from workers to the loader's process.
+
+The bytes go through a ring, and a ticket for them through PyTorch's own queue, which keeps the
+order. Nobody knows a batch's size in advance, so the consumer makes the ring, and larger ones, when
+it has seen some, and posts the newest on a board. A batch that finds no room rides in its ticket.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import struct
+import warnings
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pinalloc import _core
+from pinalloc._pool import Pool
+
+POSTING = struct.Struct("qqq")  # a ring's generation, descriptor and inode
+# Uploads in flight, the batch in use and the one before it, and one lost between the others.
+SPARE_BATCHES = 5
+HEADROOM = 1.25
+# A consumer that keeps its batches would never make room.
+PATIENCE_MS = 20
+
+_consumers: weakref.WeakValueDictionary[int, Consumer] = weakref.WeakValueDictionary()
+
+
+def _open_theirs(process: str, fd: int, inode: int) -> int:
+    """Opens another process's memfd, unless that number has come to mean something else."""
+    handle = os.open(f"/proc/{process}/fd/{fd}", os.O_PATH)
+    try:
+        if os.fstat(handle).st_ino != inode:
+            raise FileNotFoundError(f"descriptor {fd} of process {process} was closed")
+        return os.open(f"/proc/self/fd/{handle}", os.O_RDWR)
+    finally:
+        os.close(handle)
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where workers find a consumer's board, however they were started."""
+
+    process: str
+    fd: int
+    inode: int
+
+
+@dataclass
+class Ticket:
+    board: int  # its inode
+    worker: int
+    generation: int  # of the ring that the worker uses; 0 for none
+    label: int
+    size: int
+    skeleton: Any
+    spilled: Any = None  # the batch, as a tensor of bytes, if it is not in the ring
+    trouble: str = ""  # why the worker cannot reach the ring
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickling takes the batch out of the ring, so one that PyTorch discards is freed."""
+        return _redeem, (vars(self),)
+
+
+@dataclass
+class Arrival:
+    ticket: Ticket
+    block: _core.Block | None = None
+    error: Exception | None = None
+
+
+def _redeem(state: dict[str, Any]) -> Arrival:
+    arrival = Arrival(Ticket(**state))
+    try:
+        arrival.block = _consumers[arrival.ticket.board].take(arrival.ticket)
+    except Exception as error:  # raised here, it would look like a broken queue
+        arrival.error = error
+    return arrival
+
+
+class Consumer:
+    def __init__(self, pool: Pool, workers: int, prefetch: int, batch_size: int) -> None:
+        """`batch_size` is the largest, in bytes, that an earlier epoch saw."""
+        self.batch_size = 0
+        self._pool = pool
+        self._workers = workers
+        self._places = workers * prefetch + SPARE_BATCHES
+        self._rings: dict[int, _core.Ring] = {}
+        self._generation = 0
+        self._generation_of_worker: dict[int, int] = {}
+        self._arrived: dict[int, _core.Block] = {}
+        self._warned = False
+        board = _core.memfd_create("pinalloc-board")
+        weakref.finalize(self, os.close, board)
+        os.ftruncate(board, POSTING.size)
+        self.address = Address(os.readlink("/proc/self"), board, os.fstat(board).st_ino)  # noqa: PTH115
+        _consumers[self.address.inode] = self
+        self._make_room_for(batch_size)
+
+    def _warn_once(self, cause: object) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(f"pinalloc's loader is copying batches twice: {cause}", stacklevel=2)
+
+    def _make_room_for(self, size: int) -> None:
+        if size <= self.batch_size * HEADROOM:
+            return
+        self.batch_size = size
+        try:
+            ring = _core.Ring.create(self._pool._handle, int(size * HEADROOM) * self._places)
+        except (MemoryError, OSError, _core.Error) as error:
+            self._warn_once(error)
+            return
+        self._generation += 1
+        self._rings[self._generation] = ring
+        os.pwrite(
+            self.address.fd, POSTING.pack(self._generation, ring.fd, os.fstat(ring.fd).st_ino), 0
+        )
+
+    def collect(self) -> None:
+        """Also hands back the space of batches whose copies have finished."""
+        for ring in self._rings.values():
+            while received := ring.poll():
+                self._arrived[received[0]] = received[1]
+
+    def take(self, ticket: Ticket) -> _core.Block | None:
+        self.collect()
+        # A worker's tickets come in order, so it has none left for an older ring.
+        self._generation_of_worker[ticket.worker] = ticket.generation
+        oldest = min(self._generation_of_worker.get(worker, 0) for worker in range(self._workers))
+        self._rings = {number: ring for number, ring in self._rings.items() if number >= oldest}
+        if ticket.trouble:
+            self._warn_once(ticket.trouble)
+        if ticket.size == 0:
+            return None
+        if ticket.spilled is None:
+            return self._arrived.pop(ticket.label)
+        block = _core.Block.open_copy(self._pool._handle, ticket.spilled.numpy())
+        ticket.spilled = None
+        if not ticket.trouble:
+            self._make_room_for(ticket.size)
+        return block
+
+
+class Sender:
+    """A worker's end. It never touches CUDA."""
+
+    def __init__(self, address: Address, worker: int, workers: int) -> None:
+        self._address = address
+        self._worker = worker
+        self._labels = itertools.count(worker, workers)
+        self._generation = 0
+        self._producer: _core.Producer | None = None
+        self._board: int | None = None
+        self._trouble = ""
+        try:
+            self._board = _open_theirs(address.process, address.fd, address.inode)
+        except OSError as error:
+            self._trouble = f"a worker cannot reach its parent's descriptors: {error}"
+
+    def _follow_board(self) -> None:
+        if self._board is None:
+            return
+        posting = os.pread(self._board, POSTING.size, 0)
+        generation, fd, inode = POSTING.unpack(posting)
+        # Reading twice tells a posting from one that is half written.
+        if generation <= self._generation or os.pread(self._board, POSTING.size, 0) != posting:
+            return
+        # If the ring is already gone, a newer one is posted or the epoch is over.
+        with suppress(OSError, _core.Error):
+            ring = _open_theirs(self._address.process, fd, inode)
+            try:
+                self._producer, self._generation = _core.Producer.attach(ring), generation
+            finally:
+                os.close(ring)
+
+    def send(self, fields: tuple[_core.Field, ...], skeleton: Any) -> Ticket:
+        self._follow_board()
+        size = _core.packed_size(fields) if fields else 0
+        label = next(self._labels)
+        ticket = Ticket(
+            self._address.inode,
+            self._worker,
+            self._generation,
+            label,
+            size,
+            skeleton,
+            trouble=self._trouble,
+        )
+        if fields and not (self._producer and self._producer.send(label, fields, PATIENCE_MS)):
+            pool = Pool(backend="host", threads=1, reserve=0, expandable=False, fraction=0.9)
+            packed = torch.from_numpy(_core.Block.pack(pool._handle, fields).as_bytes(expose=False))
+            # Now, so that a full /dev/shm is this batch's error and not lost in the queue's thread.
+            ticket.spilled = packed.share_memory_()
+        return ticket

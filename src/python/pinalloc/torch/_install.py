@@ -1,0 +1,71 @@
+"""Replacing PyTorch's pinned allocator."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import warnings
+from dataclasses import dataclass
+
+import torch
+
+from pinalloc import _core
+from pinalloc._pool import Option, Pool, options_for_host_library
+from pinalloc.torch import _build
+
+
+@dataclass(frozen=True)
+class _Installed:
+    adapter: ctypes.PyDLL
+    options: str
+
+
+_lock = threading.Lock()
+_installed: _Installed | None = None
+
+
+def load_adapter(options: str) -> None:
+    global _installed
+    _build.check_release(torch.__version__)
+    library = _build.build_adapter()
+    try:
+        adapter = ctypes.PyDLL(str(library))
+    except OSError as error:
+        raise _core.Error(
+            f"cannot load the adapter: {error}; delete it to have it rebuilt"
+        ) from None
+    adapter.pinalloc_torch_install.restype = ctypes.c_bool
+    adapter.pinalloc_torch_pool.restype = ctypes.c_char_p
+    if not adapter.pinalloc_torch_install(options.encode()):
+        raise _core.Error("another library has replaced PyTorch's pinned allocator for good")
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()  # earlier copies from batches were not fenced
+    _core.trust_torch_to_fence()
+    _installed = _Installed(adapter, options)
+
+
+def install(options: str = "", /, **named: Option) -> None:
+    """Makes PyTorch pin from a pool with these options and inherit=on, for the rest of the process.
+
+    The first call on a machine compiles an adapter. CUDA is not started, and the pool is made on
+    first use. Tensors pinned earlier stay valid. Call it before other threads pin memory.
+    """
+    text = options_for_host_library(options, named)
+    with _lock:
+        if _installed is not None:
+            if (options or named) and text != _installed.options:
+                raise _core.Error("install() has run with other options; use pool().configure()")
+        elif torch.version.cuda is None:
+            warnings.warn("pinalloc.torch.install() does nothing: PyTorch lacks CUDA", stacklevel=2)
+        else:
+            load_adapter(text)
+
+
+def pool() -> Pool:
+    """The pool that install() gave PyTorch."""
+    if _installed is None:
+        raise _core.Error("pinalloc.torch.install() has not replaced PyTorch's allocator")
+    handle = ctypes.c_void_p()
+    if message := _installed.adapter.pinalloc_torch_pool(ctypes.byref(handle)):
+        raise _core.Error(message.decode(errors="backslashreplace"))
+    return Pool._borrow(handle.value or 0)

@@ -1,0 +1,23 @@
+import pytest
+
+import pinalloc
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs PyTorch and a CUDA device")
+    config.addinivalue_line("markers", "network: needs a package index")
+    config.addinivalue_line("filterwarnings", "ignore:The PyTorch API of nested tensors")
+    config.addinivalue_line("filterwarnings", "ignore:This DataLoader will create")
+    config.addinivalue_line("filterwarnings", "ignore:This process .* is multi-threaded")
+    config.addinivalue_line("filterwarnings", "error:pinalloc's loader")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def no_leaks():
+    with pinalloc.leak_check():
+        yield

@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+
+
+def run_python(*arguments, status=0, **environment):
+    """For what cannot be undone in a process. Children can import these tests' modules."""
+    path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": path} | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def same(got, wanted):
+    """Bit for bit, which also works for types that PyTorch cannot compare."""
+    got, wanted = (torch.as_tensor(x).cpu().resolve_conj().resolve_neg() for x in (got, wanted))
+    if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+        return False
+    flat = [torch.empty(x.shape, dtype=x.dtype).copy_(x).view(-1) for x in (got, wanted)]
+    return got.numel() == 0 or torch.equal(*(x.view(torch.uint8) for x in flat))
+
+
+def all_same(got, wanted):
+    return all(same(a, b) for a, b in zip(got, wanted, strict=True))
+
+
+def keep_busy(milliseconds=150):
+    """Holds the current stream back."""
+    torch.cuda._sleep(milliseconds * 2_000_000)

@@ -1,0 +1,187 @@
+"""What pin_nested() takes, and how it refuses the rest."""
+
+import array
+import ctypes
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import pinalloc
+from pinalloc import pin_nested
+
+
+class OnlyDLPack:
+    def __init__(self, inner, device=(1, 0)):
+        self.inner, self.device = inner, device
+
+    def __dlpack__(self, **arguments):
+        return self.inner.__dlpack__(**arguments)
+
+    def __dlpack_device__(self):
+        return self.device
+
+
+def test_kinds_of_item_mix():
+    numbers = np.arange(8, dtype=np.int32)
+    frozen = np.frombuffer(numbers.tobytes(), np.int32)
+    items = [
+        numbers[::-3],
+        torch.tensor([1, 2], dtype=torch.int32),
+        array.array("i", [3]),
+        memoryview(numbers)[2:4],
+        (ctypes.c_int32 * 2)(8, 9),
+        OnlyDLPack(numbers[1::4]),
+        frozen[:1],
+        [5, 6],
+        (),
+        range(2),
+    ]
+    batch = pin_nested(items)
+    assert isinstance(batch.values, np.ndarray) and batch.dtype == "int32"
+    assert [item.tolist() for item in batch] == [
+        [7, 4, 1],
+        [1, 2],
+        [3],
+        [2, 3],
+        [8, 9],
+        [1, 5],
+        [0],
+        [5, 6],
+        [],
+        [0, 1],
+    ]
+    assert pin_nested([b"ab", bytearray(b"c")]).values.tobytes() == b"abc"
+    assert pin_nested(np.arange(n) for n in range(3)).offsets.tolist() == [0, 0, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("items", "dtype", "values"),
+    [
+        ([[1, 2], [], [3]], "int64", [1, 2, 3]),
+        ([[1], [2.5]], "float64", [1, 2.5]),
+        ([[True], [False]], "bool", [True, False]),
+        ([[], [[1, 2]], [[3, 4]]], "int64", [[1, 2], [3, 4]]),
+        ([[2**64 - 1], [1]], "uint64", [2**64 - 1, 1]),
+        ([[2**64 - 1, 1]], "uint64", [2**64 - 1, 1]),
+        ([3, 4], "int64", [3, 4]),
+        ([np.float32(1), 2], "float32", [1, 2]),
+        ([[], []], "int64", []),
+        ([], "int64", []),
+    ],
+)
+def test_lists_of_numbers(items, dtype, values):
+    batch = pin_nested(items)
+    assert (batch.dtype, batch.values.tolist(), len(batch)) == (dtype, values, len(items))
+
+
+def test_a_dict_gives_batches_in_one_block():
+    pool = pinalloc.Pool()
+    batch = pin_nested(
+        {"ids": [[1, 2], [3]], "mask": [torch.ones(2), torch.ones(1)], "label": [0, 1]},
+        layout={"mask": "padded"},
+        dtype={"ids": np.int16},
+        offsets_dtype=torch.int32,
+        pad_value=-1,
+        pool=pool,
+    )
+    assert batch["ids"].values.dtype == torch.int16 and batch["ids"].offsets.dtype == torch.int32
+    assert batch["mask"].values.tolist() == [[1, 1], [1, -1]]
+    assert batch["label"].to_torch().tolist() == [0, 1]
+    assert pool.stats()["allocations"] == 1
+    assert pin_nested({}) == {}
+
+
+F32 = np.zeros((2, 3), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("items", "options", "error", "text"),
+    [
+        ([F32, "text"], {}, TypeError, "item 1 is of type str"),
+        ([F32, F32, None], {}, TypeError, "item 2 is of type NoneType"),
+        ([[1], {2}], {}, TypeError, "item 1 is of type set"),
+        ([[1], ["a"]], {}, TypeError, "item 1 holds something other"),
+        ([[1], [2**70]], {}, TypeError, "item 1 holds something other"),
+        ([[-1], [2**64 - 1]], {}, ValueError, "item 0 has the value -1"),
+        ([[[1], [2, 3]]], {}, ValueError, "item 0 is not a rectangular"),
+        (
+            [F32, F32.astype(np.float64)],
+            {},
+            TypeError,
+            "item 1 has dtype float64, but item 0 has float32",
+        ),
+        ([F32, torch.zeros(2, 3).half()], {}, TypeError, "item 1 has dtype float16"),
+        ([F32, F32.astype(">f4")], {}, TypeError, "item 1 has the unsupported dtype >f4"),
+        ([np.array(["a"])], {}, TypeError, "item 0 has the unsupported dtype <U1"),
+        ([np.array([None])], {}, TypeError, "item 0 has the unsupported dtype object"),
+        ([np.zeros(1, "M8[s]")], {}, TypeError, "item 0 .*cannot be read"),
+        ([F32, F32[0]], {}, ValueError, "item 1 has 1 dimensions, but item 0 has 2"),
+        ([F32, F32.T], {}, ValueError, 'item 1: shape.1. is 2, but item 0 has 3.*layout="strided"'),
+        ([np.zeros([1] * 9)], {}, ValueError, "item 0 has 9 dimensions"),
+        ([F32, OnlyDLPack(F32, (2, 0))], {}, ValueError, "item 1 is on a GPU"),
+        ([[1], OnlyDLPack(F32, (2, 0))], {}, ValueError, "item 1 is on a GPU"),
+        ([torch.zeros(1), torch.zeros(1, device="meta")], {}, (TypeError, ValueError), "item 1"),
+        ([torch.eye(2).to_sparse()], {}, TypeError, "item 0 .*cannot be read"),
+        ({"a": [F32], "b": [F32, F32.T]}, {}, ValueError, "field 'b': item 1: shape"),
+        ({"a": [F32], "b": [F32, 1j]}, {}, ValueError, "field 'b': item 1 has complex"),
+        ({"a": [F32]}, {"layout": {"b": "padded"}}, ValueError, "layout names 'b'"),
+        ({"a": 5}, {}, TypeError, "field 'a': expected a list of items, not int"),
+        ("text", {}, TypeError, "expected a list of items"),
+        ([[1], [300]], {"dtype": "uint8"}, ValueError, "item 1 has the value 300"),
+        ([[1.5]], {"dtype": "int32"}, ValueError, "item 0 has the value 1.5"),
+        ([F32], {"dtype": "float16"}, TypeError, "never converted"),
+        ([F32], {"layout": "ragged"}, ValueError, "layout is 'ragged'"),
+        ([F32], {"offsets_dtype": "int16"}, ValueError, "offsets_dtype is int16"),
+        ([[1]], {"layout": "padded", "pad_value": 0.5}, ValueError, "pad_value has the value 0.5"),
+        ([[1]], {"layout": "padded", "pad_value": [1, 2]}, ValueError, "not one number"),
+        ([F32], {"device": "tpu"}, ValueError, "device is 'tpu'"),
+        ([F32], {"pool": "limit=1GiB"}, TypeError, "pool must be"),
+        (
+            [np.broadcast_to(np.uint8(0), 2**31)],
+            {"offsets_dtype": "int32"},
+            OverflowError,
+            'item 0.*offsets_dtype="int64"',
+        ),
+    ],
+)
+def test_bad_input_names_the_item(items, options, error, text):
+    references = sys.getrefcount(F32)
+    with pytest.raises(error, match=text):
+        pin_nested(items, **options)
+    assert sys.getrefcount(F32) == references
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_asking_for_a_gpu_that_is_not_there():
+    with pytest.raises(pinalloc.Error, match="sees no GPU"):
+        pin_nested([F32], device="cuda")
+
+
+def test_other_threads_run_while_it_packs():
+    items = [np.broadcast_to(np.arange(4096, dtype=np.uint8)[::2], (2**15, 2048))]
+    pool = pinalloc.Pool(threads=1)
+    state = {"packing": False, "seen": False}
+
+    def watch():
+        while not state["seen"]:
+            state["seen"] = state["packing"]
+            time.sleep(0.0001)
+
+    watcher = threading.Thread(target=watch)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # now only giving up the GIL lets the watcher run
+    try:
+        watcher.start()
+        for _ in range(20):
+            state["packing"] = not state["seen"]
+            pin_nested(items[: state["packing"]], pool=pool)
+        seen = state["seen"]
+    finally:
+        state["packing"] = True
+        sys.setswitchinterval(interval)
+        watcher.join()
+    assert seen
