@@ -130,8 +130,14 @@ TEST(a_pool_takes_its_gpus_node_if_the_system_has_it) {
     }
 }
 
-TEST_MAIN(RUN(a_rank_takes_its_own_device),
-          RUN(a_new_thread_with_a_pool_for_device_1_gives_device_0_no_context),
-          RUN(a_block_goes_to_any_device_and_waits_for_all),
-          RUN(the_callers_pending_error_survives_our_own_failures),
-          RUN(a_pool_takes_its_gpus_node_if_the_system_has_it))
+/* Not TEST_MAIN, which would call CUDA before the first test has forked. */
+int main(void) {
+    static const struct CMUnitTest tests[] = {
+        RUN(a_rank_takes_its_own_device),
+        RUN(a_new_thread_with_a_pool_for_device_1_gives_device_0_no_context),
+        RUN(a_block_goes_to_any_device_and_waits_for_all),
+        RUN(the_callers_pending_error_survives_our_own_failures),
+        RUN(a_pool_takes_its_gpus_node_if_the_system_has_it)};
+    setenv("PINALLOC_CONF", "backend=cuda", 1);
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}
