@@ -143,6 +143,8 @@ class Batch:
             torch.tensor(table, dtype=torch.int64)
             for table in (sizes, strides, self._host_offsets[:-1])
         )
+        if values.storage_offset() > 0:
+            values = torch.from_dlpack(values)  # PyTorch counts offsets from the storage's start
         return torch._nested_view_from_buffer(values, *tables)
 
     def to_arrow(self) -> Any:
