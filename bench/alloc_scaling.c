@@ -13,7 +13,8 @@ enum {
     LIVE_ROUNDS = 15
 };
 
-#define LIVE_BLOCK_BYTES (4 * KIB)
+/* Both counts then far outgrow a thread's cache, whose hits would hide the heap in the smaller. */
+#define LIVE_BLOCK_BYTES (64 * KIB)
 
 /* Items always come from main memory, because the sources rotate. */
 static figure time_batch(const bench *run, sources *items, size_t count, size_t item_bytes) {

@@ -5,8 +5,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   extension/blocks.cpp extension/errors.cpp extension/fields.cpp extension/files.cpp
-  extension/items.cpp extension/module.cpp extension/pools.cpp extension/rings.cpp)
-target_link_libraries(_core PRIVATE pinalloc::pinalloc)
+  extension/item_types.cpp extension/items.cpp extension/module.cpp extension/pools.cpp
+  extension/rings.cpp)
+target_link_libraries(_core PRIVATE pinalloc::pinalloc ${CMAKE_DL_LIBS})
 if(TARGET nanobind-static)
   target_compile_options(nanobind-static PRIVATE -w)
 endif()

@@ -23,7 +23,9 @@ class StandIn(_gpus.TorchGpu):
 
 @pytest.fixture
 def pool(monkeypatch):
-    monkeypatch.setattr(_gpus, "find_gpu", lambda device, prefer_torch: device and StandIn(0))
+    monkeypatch.setattr(
+        _gpus, "find_gpu", lambda device, prefer_torch: device and StandIn(0, False)
+    )
     monkeypatch.setattr(_gpus, "ready", lambda gpu, pool: nullcontext())
     return pinalloc.Pool(backend="host")
 

@@ -52,7 +52,7 @@ struct Parts {
     nb::bytes sizes;
 };
 
-Parts parts_of(const Block &block, size_t field) {
+Parts parts_of_field(const Block &block, size_t field) {
     pin_view view = PIN_VIEW_INIT;
     check(pin_batch_view(block.batch, field, nullptr, &view));
     auto position = [&](const void *part) {
@@ -78,6 +78,14 @@ Parts parts_of(const Block &block, size_t field) {
             table(view.sizes, view.slots * static_cast<size_t>(view.ndim) * sizeof(int64_t))};
 }
 
+nb::list parts_of(const Block &block) {
+    nb::list all;
+    for (size_t field = 0; field < pin_batch_field_count(block.batch); field++) {
+        all.append(parts_of_field(block, field));
+    }
+    return all;
+}
+
 std::unique_ptr<Block> allocate(const SharedPool &pool, size_t bytes) {
     auto block = std::make_unique<Block>(pool);
     check_unlocked([&] { return pin_alloc(pool->handle, bytes, &block->own); });
@@ -93,15 +101,24 @@ std::unique_ptr<Block> pack(const SharedPool &pool, const nb::tuple &fields) {
     return block;
 }
 
-std::unique_ptr<Block> pack_and_upload(const SharedPool &pool, const nb::tuple &fields,
-                                       uintptr_t device, size_t capacity, uintptr_t stream) {
+// `allocate` gives a device buffer of some size, and its address. Returns the buffer and each
+// field's parts; the block goes back to the pool at once. One call, since each costs a small batch
+// dearly.
+nb::tuple pack_and_upload(const Pool &pool, const nb::tuple &fields, nb::handle allocate,
+                          uintptr_t stream) {
     std::vector<pin_field> plain = unwrap(fields);
-    auto block = std::make_unique<Block>(pool);
+    size_t bytes = 0;
+    check(pin_nested_size(plain.data(), plain.size(), &bytes));
+    nb::object buffer_and_address = allocate(bytes);
+    void *device = pointer_at(nb::cast<uintptr_t>(buffer_and_address[1]));
+    pin_batch *batch = nullptr;
     check_unlocked([&] {
-        return pin_nested_to_device(pool->handle, plain.data(), plain.size(), pointer_at(device),
-                                    capacity, pointer_at<pin_stream>(stream), &block->batch);
+        return pin_nested_to_device(pool.handle, plain.data(), plain.size(), device, bytes,
+                                    pointer_at<pin_stream>(stream), &batch);
     });
-    return block;
+    Block block(nullptr);
+    block.batch = batch;
+    return nb::make_tuple(buffer_and_address[0], parts_of(block));
 }
 
 std::unique_ptr<Block>
@@ -158,11 +175,9 @@ void bind_blocks(nb::module_ &module) {
     nb::class_<Block>(module, "Block")
         .def_static("allocate", allocate)
         .def_static("pack", pack)
-        .def_static("pack_and_upload", pack_and_upload)
         .def_static("open_copy", open_copy)
         .def_prop_ro("size", &Block::size)
-        .def_prop_ro("field_count",
-                     [](const Block &block) { return pin_batch_field_count(block.batch); })
+
         .def_prop_ro("pinned",
                      [](const Block &block) { return pin_is_pinned(block.data(), block.size()); })
         .def("parts", parts_of)
@@ -178,6 +193,7 @@ void bind_blocks(nb::module_ &module) {
         .def("wait", [](const Block &block) {
             check_unlocked([&] { return pin_wait(block.data(), -1); });
         });
+    module.def("pack_and_upload", pack_and_upload);
     module.def("trust_torch_to_fence", [] { torch_fences = true; });
 }
 

@@ -7,7 +7,6 @@
 #include <nanobind/ndarray.h>
 
 #include <cstdint>
-#include <iterator>
 
 namespace pin_python {
 
@@ -54,6 +53,11 @@ inline constexpr Dtype dtypes[] = {
 
 inline const Dtype &dtype_of(int32_t id) {
     return dtypes[id - PIN_BOOL];
+}
+
+inline bool is_in_numpy(const Dtype &dtype) {
+    return dtype.kind != Kind::BFloat && dtype.kind != Kind::Float8E4M3 &&
+           dtype.kind != Kind::Float8E5M2 && dtype.id != PIN_COMPLEX32;
 }
 
 // Null if the library has no such type.

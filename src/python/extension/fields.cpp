@@ -17,6 +17,7 @@ void Field::add(const Item &item, size_t count) {
         items_.reserve(count);
         axes_.resize(2 * ndim * count);
         field_.items = items_.data();
+        as_torch_ = reader_.read_a_tensor_last() || !is_in_numpy(*item.dtype);
     } else if (item.dtype->id != field_.dtype) {
         throw BadItem{PyExc_TypeError, std::string("has dtype ") + item.dtype->name +
                                            ", but item 0 has " + dtype_name()};
@@ -39,7 +40,8 @@ void Field::add(const Item &item, size_t count) {
     field_.count = items_.size();
 }
 
-bool Field::add_items(nb::tuple objects, const std::string &name) {
+bool Field::add_items(nb::handle objects_now, const char *name) {
+    nb::tuple objects(objects_now); // another thread may change a list
     source_ = objects;
     size_t count = objects.size();
     try {
@@ -51,7 +53,7 @@ bool Field::add_items(nb::tuple objects, const std::string &name) {
             add(item, count);
         }
     } catch (const BadItem &bad) {
-        raise_error(bad.type, name + "item " + std::to_string(items_.size()) + " " + bad.cause);
+        raise_error(bad.type, name + ("item " + std::to_string(items_.size())) + " " + bad.cause);
     }
     return true;
 }
@@ -69,6 +71,7 @@ void Field::add_slices(nb::object values, const int64_t *starts, const int64_t *
     }
     field_.dtype = whole.dtype->id;
     field_.ndim = whole.ndim;
+    as_torch_ = reader_.read_a_tensor_last() || !is_in_numpy(*whole.dtype);
     Item slice = whole;
     for (size_t i = 0; i < count; i++) {
         if (starts[i] < 0 || lengths[i] < 0 || lengths[i] > whole.shape[0] - starts[i]) {
@@ -115,6 +118,7 @@ void bind_fields(nb::module_ &module) {
                                   std::min(starts.size(), lengths.size()), name);
              })
         .def("configure", &Field::configure)
+        .def_prop_ro("as_torch", &Field::as_torch)
         .def_prop_ro("dtype", &Field::dtype_name);
     module.def("packed_size", [](const nb::tuple &fields) {
         std::vector<pin_field> plain = unwrap(fields);

@@ -9,13 +9,17 @@ namespace pin_python {
 class Field {
   public:
     // False, with the field unusable, if an item is no array. Errors begin with `name`.
-    bool add_items(nb::tuple objects, const std::string &name);
+    bool add_items(nb::handle objects_now, const char *name);
     // Items that are runs of rows of one array.
     void add_slices(nb::object values, const int64_t *starts, const int64_t *lengths, size_t count,
                     const std::string &name);
     void configure(int32_t layout, bool narrow_offsets, const nb::bytes &pad_value);
 
     const char *dtype_name() const;
+    // Its views are PyTorch's: item 0 was, or NumPy lacks the dtype.
+    bool as_torch() const {
+        return as_torch_;
+    }
     const pin_field &get() const {
         return field_;
     }
@@ -27,6 +31,7 @@ class Field {
     ItemReader reader_;
     std::vector<pin_tensor> items_;
     std::vector<int64_t> axes_;
+    bool as_torch_ = false;
     char pad_value_[16] = {};
     pin_field field_ = PIN_FIELD_INIT;
 };

@@ -5,15 +5,6 @@
 namespace pin_python {
 namespace {
 
-// The start of DLPack 1's table of C functions, which describes a tensor with no call into Python.
-struct ExchangeTable {
-    uint32_t major;
-    uint32_t minor;
-    const void *earlier_table;
-    void (*unused[3])();
-    int (*describe)(void *object, nb::dlpack::dltensor *out);
-};
-
 std::string class_of(nb::handle object) {
     return Py_TYPE(object.ptr())->tp_name;
 }
@@ -98,27 +89,14 @@ ItemReader::~ItemReader() {
     }
 }
 
-void ItemReader::meet_type(PyTypeObject *type) {
-    type_ = type;
-    has_dlpack_ = nb::hasattr(type, "__dlpack__");
-    is_neg_ = nb::hasattr(type, "resolve_neg") ? nb::getattr(type, "is_neg") : nb::object();
-    describe_ = nullptr;
-    nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-    const char *name = "dlpack_exchange_api";
-    if (PyCapsule_IsValid(capsule.ptr(), name) != 0) {
-        const auto *table = static_cast<ExchangeTable *>(PyCapsule_GetPointer(capsule.ptr(), name));
-        describe_ = table->major == 1 ? table->describe : nullptr;
-    }
-}
-
 // PyTorch's conj() only sets a flag, as does the imaginary part of its result, and DLPack shows
 // neither. Returns a tensor whose memory holds its values.
 nb::handle ItemReader::settle(nb::handle tensor, const Dtype &dtype) {
     bool is_complex = dtype.kind == Kind::Complex;
-    if (!is_neg_ || !(is_complex || dtype.kind == Kind::Float)) {
+    if (!type_.is_tensor() || !(is_complex || dtype.kind == Kind::Float)) {
         return tensor;
     }
-    if (!is_complex && is_neg_(tensor).ptr() == Py_False) {
+    if (!is_complex && !type_.is_negated(tensor)) {
         return tensor;
     }
     return copies_.emplace_back(tensor.attr("resolve_conj")().attr("resolve_neg")());
@@ -126,16 +104,14 @@ nb::handle ItemReader::settle(nb::handle tensor, const Dtype &dtype) {
 
 void ItemReader::read_dlpack(nb::handle object, Item &item) {
     nb::dlpack::dltensor tensor;
-    if (describe_ != nullptr) {
-        if (describe_(object.ptr(), &tensor) != 0) {
-            throw nb::python_error();
-        }
+    if (type_.can_describe()) {
+        type_.describe(object, tensor);
         take_dltensor(tensor, item);
         return;
     }
     check_on_host(nb::cast<int32_t>(nb::int_(object.attr("__dlpack_device__")()[0])));
     nb::object plain =
-        is_neg_ ? object.attr("detach")().attr("resolve_conj")() : nb::borrow(object);
+        type_.is_tensor() ? object.attr("detach")().attr("resolve_conj")() : nb::borrow(object);
     const auto &array =
         imported_.emplace_back(nb::cast<nb::ndarray<nb::ro>>(plain.attr("__dlpack__")()));
     tensor.data = const_cast<void *>(array.data());
@@ -148,10 +124,10 @@ void ItemReader::read_dlpack(nb::handle object, Item &item) {
 }
 
 bool ItemReader::read_buffer(nb::handle object, Item &item) {
-    Py_buffer &buffer = buffers_.emplace_back();
+    Py_buffer &buffer = buffers_.emplace_front();
     if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
-        buffers_.pop_back();
-        if (!has_dlpack_) {
+        buffers_.pop_front();
+        if (!type_.has_dlpack()) {
             throw nb::python_error();
         }
         PyErr_Clear();
@@ -173,14 +149,14 @@ bool ItemReader::read_buffer(nb::handle object, Item &item) {
 
 bool ItemReader::read(nb::handle object, Item &item) {
     try {
-        if (Py_TYPE(object.ptr()) != type_) {
-            meet_type(Py_TYPE(object.ptr()));
+        if (!type_.is_type_of(object)) {
+            type_ = ItemType::of(object);
         }
-        if (describe_ == nullptr && PyObject_CheckBuffer(object.ptr()) != 0 &&
+        if (!type_.can_describe() && PyObject_CheckBuffer(object.ptr()) != 0 &&
             read_buffer(object, item)) {
             return true;
         }
-        if (!has_dlpack_) {
+        if (!type_.has_dlpack()) {
             return false;
         }
         read_dlpack(object, item);

@@ -3,9 +3,9 @@
 #define PIN_PYTHON_ITEMS_HPP
 
 #include "dtypes.hpp"
-#include "errors.hpp"
+#include "item_types.hpp"
 
-#include <deque>
+#include <forward_list>
 #include <vector>
 
 namespace pin_python {
@@ -35,21 +35,17 @@ class ItemReader {
     // False if it is no array at all. Throws BadItem.
     bool read(nb::handle object, Item &item);
 
-  private:
-    using Describe = int(void *object, nb::dlpack::dltensor *out);
+    bool read_a_tensor_last() const {
+        return type_.is_tensor();
+    }
 
-    void meet_type(PyTypeObject *type);
+  private:
     nb::handle settle(nb::handle tensor, const Dtype &dtype);
     void read_dlpack(nb::handle object, Item &item);
     bool read_buffer(nb::handle object, Item &item);
 
-    // About the last item's type.
-    PyTypeObject *type_ = nullptr;
-    Describe *describe_ = nullptr;
-    bool has_dlpack_ = false;
-    nb::object is_neg_; // PyTorch's method, or nothing
-
-    std::deque<Py_buffer> buffers_; // they must not move
+    ItemType type_;                        // of the last item
+    std::forward_list<Py_buffer> buffers_; // they must not move
     std::vector<nb::ndarray<nb::ro>> imported_;
     std::vector<nb::object> copies_;
 };

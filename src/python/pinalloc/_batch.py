@@ -236,4 +236,4 @@ class Batch:
 def _unpickle(packed: bytes, field: int, as_torch: bool) -> Batch:
     """Stored pickles name this function, so its place and its arguments must stay."""
     block = _core.Block.open_copy(default_pool._handle, np.frombuffer(packed, np.uint8))
-    return Batch._of(HostMemory(block, default_pool), field, block.parts(field), as_torch)
+    return Batch._of(HostMemory(block, default_pool), field, block.parts()[field], as_torch)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,6 @@ LAYOUTS = ("jagged", "strided", "padded")
 JAGGED, STRIDED, PADDED = range(3)
 PLAIN = (list, tuple, range, bool, int, float, complex)
 NUMBERS = (np.number, np.bool_)
-
-
-@dataclass(slots=True)
-class Choices:
-    """How one field is packed. None leaves the choice to its items."""
-
-    layout: Any = None
-    dtype: Any = None
-    offsets_dtype: Any = None
-    pad_value: Any = None
 
 
 def _is_plain(item: object) -> bool:
@@ -49,7 +38,7 @@ def _array_of(item: Any, label: str) -> Any:
     return array
 
 
-def _convert_plain_items(items: tuple[Any, ...], dtype: str | None, name: str) -> tuple[Any, ...]:
+def _convert_plain_items(items: Sequence[Any], dtype: str | None, name: str) -> list[Any]:
     """Lists take `dtype`, or that of the arrays among them, or else one that holds them all."""
     lists = {
         i: _array_of(item, f"{name}item {i}") for i, item in enumerate(items) if _is_plain(item)
@@ -84,14 +73,14 @@ def _convert_plain_items(items: tuple[Any, ...], dtype: str | None, name: str) -
             converted[i] = _dtypes.convert(array, dtype)
         except ValueError as error:
             raise ValueError(f"{name}item {i} {error}") from None
-    return tuple(converted)
+    return converted
 
 
 def _add_rows(field: _core.Field, values: Any, starts: Any, lengths: Any, name: str) -> None:
     field.add_slices(values, np.array(starts, np.int64), np.array(lengths, np.int64), name)
 
 
-def _from_items(items: tuple[Any, ...], dtype: str | None, name: str) -> _core.Field:
+def _from_items(items: Sequence[Any], dtype: str | None, name: str) -> _core.Field:
     field = _core.Field()
     if not items:
         _add_rows(field, _dtypes.convert(np.empty(0), dtype or "int64"), [], [], name)
@@ -101,16 +90,16 @@ def _from_items(items: tuple[Any, ...], dtype: str | None, name: str) -> _core.F
     return field
 
 
-def _from_nested_tensor(nested: Any, name: str) -> tuple[_core.Field, int]:
+def _from_nested_tensor(nested: Any, name: str) -> tuple[_core.Field, str]:
     if nested.device.type != "cpu":
         raise ValueError(f"{name}the nested tensor is on {nested.device}, not in host memory")
     if nested.layout != sys.modules["torch"].jagged or nested._ragged_idx != 1:
-        return _from_items(nested.unbind(), _dtypes.name_of(nested.dtype), name), STRIDED
+        return _from_items(nested.unbind(), _dtypes.name_of(nested.dtype), name), "strided"
     offsets = nested.offsets().numpy()
     lengths = np.diff(offsets) if nested.lengths() is None else nested.lengths().numpy()
     field = _core.Field()
     _add_rows(field, nested.values(), offsets[:-1], lengths, name)
-    return field, JAGGED
+    return field, "jagged"
 
 
 def _has_narrow_offsets(offsets_dtype: Any, name: str) -> bool:
@@ -120,41 +109,51 @@ def _has_narrow_offsets(offsets_dtype: Any, name: str) -> bool:
     return chosen == "int32"
 
 
-def make_field(items: Any, choices: Choices, name: str) -> tuple[_core.Field, bool]:
-    """The field, and whether its items are PyTorch's. `name` goes before each message."""
-    dtype = None if choices.dtype is None else _dtypes.name_of(choices.dtype)
-    layout, offsets_dtype = JAGGED, choices.offsets_dtype
-    if getattr(items, "is_nested", False):
-        field, layout = _from_nested_tensor(items, name)
-        if layout == JAGGED and offsets_dtype is None:
+def _configure(
+    field: _core.Field, name: str, layout: Any, offsets_dtype: Any, pad_value: Any
+) -> None:
+    layout = "jagged" if layout is None else layout
+    if layout not in LAYOUTS:
+        raise ValueError(f"{name}layout is {layout!r}, not one of {LAYOUTS}")
+    padding = b""
+    if pad_value is not None and layout == "padded":
+        try:
+            padding = _dtypes.element_bytes(pad_value, field.dtype)
+        except ValueError as error:
+            raise ValueError(f"{name}pad_value {error}") from None
+    narrow = offsets_dtype is not None and _has_narrow_offsets(offsets_dtype, name)
+    field.configure(LAYOUTS.index(layout), narrow, padding)
+
+
+def make_field(
+    items: Any,
+    name: str,
+    layout: Any = None,
+    dtype: Any = None,
+    offsets_dtype: Any = None,
+    pad_value: Any = None,
+) -> _core.Field:
+    """None leaves a choice to the items. `name` goes before each message."""
+    if dtype is not None:
+        dtype = _dtypes.name_of(dtype)
+    if isinstance(items, (list, tuple)):
+        field = _from_items(items, dtype, name)
+    elif getattr(items, "is_nested", False):
+        field, own_layout = _from_nested_tensor(items, name)
+        layout = layout or own_layout
+        if own_layout == "jagged" and offsets_dtype is None:
             offsets_dtype = items.offsets().dtype
-        from_torch = True
-    elif isinstance(items, (list, tuple)) or (
-        isinstance(items, Iterable) and not isinstance(items, (str, bytes, Mapping, set))
-    ):
-        listed = tuple(items)
-        field = _from_items(listed, dtype, name)
-        from_torch = _dtypes.is_tensor(listed[0] if listed else items)
+    elif isinstance(items, Iterable) and not isinstance(items, (str, bytes, Mapping, set)):
+        field = _from_items(list(items), dtype, name)
     else:
         raise TypeError(f"{name}expected a list of items, not {type(items).__name__}")
-
     if dtype is not None and field.dtype != dtype:
         raise TypeError(
             f"{name}item 0 has dtype {field.dtype}, not {dtype}: arrays are never converted"
         )
-    if choices.layout is not None:
-        if choices.layout not in LAYOUTS:
-            raise ValueError(f"{name}layout is {choices.layout!r}, not one of {LAYOUTS}")
-        layout = LAYOUTS.index(choices.layout)
-    pad_value = b""
-    if choices.pad_value is not None and layout == PADDED:
-        try:
-            pad_value = _dtypes.element_bytes(choices.pad_value, field.dtype)
-        except ValueError as error:
-            raise ValueError(f"{name}pad_value {error}") from None
-    narrow = offsets_dtype is not None and _has_narrow_offsets(offsets_dtype, name)
-    field.configure(layout, narrow, pad_value)
-    return field, from_torch or field.dtype in _dtypes.NOT_IN_NUMPY
+    if layout is not None or offsets_dtype is not None:
+        _configure(field, name, layout, offsets_dtype, pad_value)
+    return field
 
 
 def reworded(error: Exception, names: Sequence[str]) -> Exception:

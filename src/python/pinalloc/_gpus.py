@@ -4,57 +4,54 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 from pinalloc import _core
 from pinalloc._pool import Pool
 
-_ALREADY_CURRENT = nullcontext()
-
 
 class Gpu(Protocol):
     index: int
+    is_current: bool  # known to be the thread's, when this was found
 
     def allocate(self, size: int) -> tuple[Any, int]:
         """A buffer of bytes for use on the current stream, and its address."""
 
     def stream(self) -> int: ...
 
-    def current(self, pool_index: int) -> AbstractContextManager[Any]:
+    def made_current(self) -> AbstractContextManager[Any]:
         """Makes the null stream mean this GPU's, also on a thread that has not used CUDA."""
 
     def view(self, buffer: Any, dtype: str, shape: Sequence[int]) -> Any: ...
 
 
 class TorchGpu:
-    def __init__(self, index: int | None) -> None:
+    def __init__(self, index: int, is_current: bool) -> None:
         self._torch = torch = sys.modules["torch"]
-        self.index = torch.cuda.current_device() if index is None else index
+        self.index = index
+        self.is_current = is_current
+        self._empty = partial(torch.empty, dtype=torch.uint8, device=torch.device("cuda", index))
+        # The public way builds a Stream, which takes as long as packing a small batch.
+        self._stream_of = getattr(
+            torch._C,
+            "_cuda_getCurrentRawStream",
+            lambda index: torch.cuda.current_stream(index).cuda_stream,
+        )
 
     def allocate(self, size: int) -> tuple[Any, int]:
-        buffer = self._torch.empty(size, dtype=self._torch.uint8, device=self.index)
+        buffer = self._empty(size)
         return buffer, buffer.data_ptr()
 
     def stream(self) -> int:
-        # The public way builds a Stream, which takes as long as packing a small batch.
-        quickly = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
-        return int(
-            quickly(self.index)
-            if quickly
-            else self._torch.cuda.current_stream(self.index).cuda_stream
-        )
-
-    def current(self, pool_index: int) -> AbstractContextManager[Any]:
-        if self.index == pool_index == self._torch.cuda.current_device():
-            return _ALREADY_CURRENT
-        return self._switched()
+        stream: int = self._stream_of(self.index)
+        return stream
 
     @contextmanager
-    def _switched(self) -> Iterator[None]:
+    def made_current(self) -> Iterator[None]:
         with self._torch.cuda.device(self.index):
             self._torch.cuda.set_device(self.index)  # binds the context even if nothing changes
             yield
@@ -63,7 +60,25 @@ class TorchGpu:
         return buffer.view(getattr(self._torch, dtype)).view(shape)
 
 
+_torch_gpus: dict[tuple[int, bool], TorchGpu] = {}
+
+
+def _torch_gpu(index: int | None) -> TorchGpu:
+    cuda = sys.modules["torch"].cuda
+    if not _torch_gpus and not cuda.is_available():
+        raise _core.Error("a CUDA device was asked for, but PyTorch sees no GPU")
+    current = cuda.current_device()
+    key = (current, True) if index is None else (index, index == current)
+    if key not in _torch_gpus:
+        if key[0] >= cuda.device_count():
+            raise ValueError(f"there is no cuda:{index} among {cuda.device_count()} GPUs")
+        _torch_gpus[key] = TorchGpu(*key)
+    return _torch_gpus[key]
+
+
 class CupyGpu:
+    is_current = False
+
     def __init__(self, index: int | None) -> None:
         self._cupy = cupy = sys.modules["cupy"]
         self.index = cupy.cuda.runtime.getDevice() if index is None else index
@@ -77,7 +92,7 @@ class CupyGpu:
         return int(self._cupy.cuda.get_current_stream(self.index).ptr)
 
     @contextmanager
-    def current(self, pool_index: int) -> Iterator[None]:
+    def made_current(self) -> Iterator[None]:
         with self._cupy.cuda.Device(self.index) as device:
             device.use()
             yield
@@ -100,37 +115,37 @@ def _library_for_device(prefer_torch: bool) -> str:
 
 def find_gpu(device: Any, prefer_torch: bool = False) -> Gpu | None:
     """Takes "cuda", "cuda:1", an index, or a device of PyTorch or CuPy. None means the host."""
-    if type(device).__module__.startswith("cupy"):
-        return CupyGpu(device.id)
+    if device is None:
+        return None
     index: int | None = None
-    if type(device) is int and device >= 0:
-        index = device
-    elif (name := str(device)) != "cuda":
-        if device is None or name == "cpu":
+    if (name := str(device)) != "cuda":
+        if name == "cpu":
             return None
-        if not re.fullmatch(r"cuda:\d+", name):
+        if type(device).__module__.startswith("cupy"):
+            return CupyGpu(device.id)
+        number = name.removeprefix("cuda:")
+        if not number.isdecimal():
             raise ValueError(f'device is {device!r}, not "cpu", "cuda" or such as "cuda:1"')
-        index = int(name[5:])
-    if _library_for_device(prefer_torch) == "cupy":
-        return CupyGpu(index)
-    cuda = sys.modules["torch"].cuda
-    if not cuda.is_initialized() and not cuda.is_available():
-        raise _core.Error(f"device is {device!r}, but PyTorch sees no GPU")
-    return TorchGpu(index)
+        index = int(number)
+    if sys.modules.get("torch") or _library_for_device(prefer_torch) == "torch":
+        return _torch_gpu(index)
+    return CupyGpu(index)
 
 
 def in_use() -> Gpu | None:
     """PyTorch's or else CuPy's current GPU, if either is at work."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        return TorchGpu(None)
+        return _torch_gpu(None)
     return CupyGpu(None) if sys.modules.get("cupy") else None
 
 
-def ready(gpu: Gpu, pool: Pool) -> AbstractContextManager[Any]:
-    """Surrounds the library's calls for that GPU."""
-    if pool._gpu_index is None:
-        raise _core.Error(
-            "the pool's backend is host, so it cannot reach a GPU: pinalloc was built without the "
-            "CUDA Toolkit, or the pool's options ask for it"
-        )
-    return gpu.current(pool._gpu_index)
+@contextmanager
+def ready(gpu: Gpu, pool: Pool) -> Iterator[None]:
+    """Surrounds the library's calls for that GPU. A pool that is made here is made for it."""
+    with gpu.made_current():
+        if pool._gpu_index is None:
+            raise _core.Error(
+                "the pool's backend is host, so it cannot reach a GPU: pinalloc was built without "
+                "the CUDA Toolkit, or the pool's options ask for it"
+            )
+        yield

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 
 from pinalloc import _core, _gpus
 from pinalloc._batch import Batch
-from pinalloc._fields import Choices, make_field, reworded
+from pinalloc._fields import make_field, reworded
 from pinalloc._memory import DeviceMemory, HostMemory
 from pinalloc._pool import Pool, pool_or_default
 
@@ -16,34 +16,43 @@ Key = TypeVar("Key")
 
 def pack(
     fields: tuple[_core.Field, ...], names: Sequence[str], gpu: _gpus.Gpu | None, pool: Pool
-) -> tuple[_core.Block, HostMemory | DeviceMemory]:
-    """The pinned block, and the memory that views should use."""
+) -> tuple[HostMemory | DeviceMemory, list[_core.Parts]]:
     try:
         if gpu is None:
             block = _core.Block.pack(pool._handle, fields)
-            return block, HostMemory(block, pool)
-        size = _core.packed_size(fields)
-        buffer, address = gpu.allocate(size)
-        with _gpus.ready(gpu, pool):
-            block = _core.Block.pack_and_upload(pool._handle, fields, address, size, gpu.stream())
-        return block, DeviceMemory(gpu, buffer)
+            return HostMemory(block, pool), block.parts()
+        if gpu.is_current and gpu.index == pool._gpu_index:
+            buffer, parts = _core.pack_and_upload(pool._handle, fields, gpu.allocate, gpu.stream())
+        else:
+            with _gpus.ready(gpu, pool):
+                buffer, parts = _core.pack_and_upload(
+                    pool._handle, fields, gpu.allocate, gpu.stream()
+                )
+        return DeviceMemory(gpu, buffer), parts
     except (ValueError, OverflowError) as error:
         raise reworded(error, names) from None
 
 
-def _choices_by_key(keys: Mapping[Any, Any], **options: Any) -> list[Choices]:
+def _pack_dict(
+    items: Mapping[Any, Any], device: Any, pool: Pool, **options: Any
+) -> dict[Any, Batch]:
     for name, option in options.items():
-        if isinstance(option, Mapping) and (unknown := [key for key in option if key not in keys]):
-            raise ValueError(f"{name} names {unknown[0]!r}, but the fields are {list(keys)}")
-    return [
-        Choices(
-            **{
-                name: option.get(key) if isinstance(option, Mapping) else option
-                for name, option in options.items()
-            }
-        )
-        for key in keys
-    ]
+        if isinstance(option, Mapping) and (unknown := [key for key in option if key not in items]):
+            raise ValueError(f"{name} names {unknown[0]!r}, but the fields are {list(items)}")
+    if not items:
+        return {}
+    names = [f"field {key!r}: " for key in items]
+    fields = []
+    for key, label in zip(items, names, strict=True):
+        own = {
+            name: option.get(key) if isinstance(option, Mapping) else option
+            for name, option in options.items()
+        }
+        fields.append(make_field(items[key], label, **own))
+    # Labels given as numbers follow the tensors beside them.
+    as_torch = any(field.as_torch for field in fields)
+    memory, parts = pack(tuple(fields), names, _gpus.find_gpu(device, as_torch), pool)
+    return {key: Batch._of(memory, i, parts[i], as_torch) for i, key in enumerate(items)}
 
 
 @overload
@@ -93,19 +102,17 @@ def pin_nested(
         pool: The default pool if None.
     """
     pool = pool_or_default(pool)
-    if not isinstance(items, Mapping):
-        field, as_torch = make_field(items, Choices(layout, dtype, offsets_dtype, pad_value), "")
-        block, memory = pack((field,), ("",), _gpus.find_gpu(device, as_torch), pool)
-        return Batch._of(memory, 0, block.parts(0), as_torch)
-
-    choices = _choices_by_key(
-        items, layout=layout, dtype=dtype, offsets_dtype=offsets_dtype, pad_value=pad_value
-    )
-    if not items:
-        return {}
-    names = [f"field {key!r}: " for key in items]
-    fields, from_torch = zip(*map(make_field, items.values(), choices, names), strict=True)
-    # Labels given as numbers follow the tensors beside them.
-    as_torch = any(from_torch)
-    block, memory = pack(fields, names, _gpus.find_gpu(device, as_torch), pool)
-    return {key: Batch._of(memory, i, block.parts(i), as_torch) for i, key in enumerate(items)}
+    if type(items) is not list and isinstance(items, Mapping):
+        return _pack_dict(
+            items,
+            device,
+            pool,
+            layout=layout,
+            dtype=dtype,
+            offsets_dtype=offsets_dtype,
+            pad_value=pad_value,
+        )
+    field = make_field(items, "", layout, dtype, offsets_dtype, pad_value)
+    as_torch = field.as_torch
+    memory, parts = pack((field,), ("",), _gpus.find_gpu(device, as_torch), pool)
+    return Batch._of(memory, 0, parts[0], as_torch)

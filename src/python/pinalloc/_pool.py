@@ -89,9 +89,11 @@ default_pool = Pool._borrow(0)
 
 
 def pool_or_default(pool: Pool | None) -> Pool:
-    if pool is not None and not isinstance(pool, Pool):
+    if pool is None:
+        return default_pool
+    if not isinstance(pool, Pool):
         raise TypeError(f"pool must be a pinalloc.Pool, not {pool!r}")
-    return pool or default_pool
+    return pool
 
 
 def options_for_host_library(text: str, named: dict[str, Option]) -> str:

@@ -13,7 +13,7 @@ import torch
 
 from pinalloc import _core
 from pinalloc._batch import Batch
-from pinalloc._fields import Choices, make_field
+from pinalloc._fields import make_field
 from pinalloc._memory import DeviceMemory, HostMemory
 
 
@@ -113,20 +113,18 @@ class Collated:
     fields: list[_core.Field] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
 
-    def _add(self, items: Any, choices: Choices, name: str, form: str) -> Slot:
-        self.fields.append(make_field(items, choices, name)[0])
+    def _add(self, items: Any, name: str, form: str, options: dict[str, Any]) -> Slot:
+        self.fields.append(make_field(items, name, **options))
         self.names.append(name)
         return Slot(len(self.fields) - 1, form)
 
     def _add_column(self, items: Sequence[Any], options: dict[str, Any], path: str) -> Slot:
         name = f"sample{path}: "
         _check_keys(options, [], path)
-        choices = Choices(**options)
         if _number_depth(items[0]) == 0 or getattr(items[0], "ndim", None) == 0:
-            choices.layout = "jagged"
-            return self._add(items, choices, name, "values")
-        if choices.layout != "stacked":
-            return self._add(items, choices, name, "batch")
+            return self._add(items, name, "values", options | {"layout": None})
+        if options["layout"] != "stacked":
+            return self._add(items, name, "batch", options)
         shapes = [tuple(np.shape(item)) for item in items]
         for i, shape in enumerate(shapes):
             if shape != shapes[0]:
@@ -134,8 +132,7 @@ class Collated:
                     f"{name}item {i} has the shape {shape}, but item 0 has {shapes[0]}, "
                     "so they cannot be stacked"
                 )
-        choices.layout = "padded"
-        return self._add(items, choices, name, "values")
+        return self._add(items, name, "values", options | {"layout": "padded"})
 
     def add_samples(self, samples: Sequence[Any], options: dict[str, Any], path: str = "") -> Any:
         if options["layout"] == "list":
@@ -174,8 +171,8 @@ class Collated:
                 return leaf
             try:
                 if leaf.is_nested:
-                    return self._add(leaf, Choices(), "", "nested")
-                return self._add([leaf], Choices(layout="padded"), "", "first")
+                    return self._add(leaf, "", "nested", {})
+                return self._add([leaf], "", "first", {"layout": "padded"})
             except (TypeError, ValueError):
                 return leaf  # a dtype or a rank that batches lack
 
@@ -184,8 +181,8 @@ class Collated:
 
 def assemble(
     skeleton: Any,
-    block: _core.Block | None,
     memory: HostMemory | DeviceMemory | None,
+    parts: Sequence[_core.Parts],
     finish: Callable[[Any], Any],
 ) -> Any:
     """`finish` gets the leaves of a collate_fn's result that were not packed."""
@@ -195,8 +192,8 @@ def assemble(
             return leaf.value
         if not isinstance(leaf, Slot):
             return finish(leaf)
-        assert block is not None and memory is not None
-        batch = Batch._of(memory, leaf.index, block.parts(leaf.index), as_torch=True)
+        assert memory is not None
+        batch = Batch._of(memory, leaf.index, parts[leaf.index], as_torch=True)
         if leaf.form == "batch":
             return batch
         if leaf.form == "nested":

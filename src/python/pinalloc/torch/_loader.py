@@ -65,15 +65,15 @@ class _Epoch(Iterator[Any]):
             raise
         gpu = _gpus.find_gpu(self._loader.device, prefer_torch=True)
         if isinstance(result, Arrival):
-            skeleton, block, memory = result.ticket.skeleton, result.block, self._place(result, gpu)
+            skeleton, memory = result.ticket.skeleton, self._place(result, gpu)
+            parts = result.block.parts() if result.block else []
         else:
             collated, skeleton = result
-            block = memory = None
-            if collated.fields:
-                block, memory = pack(
-                    tuple(collated.fields), collated.names, gpu, self._loader._pool
-                )
-        return assemble(skeleton, block, memory, lambda leaf: _finish(leaf, gpu))
+            fields = tuple(collated.fields)
+            memory, parts = (
+                pack(fields, collated.names, gpu, self._loader._pool) if fields else (None, [])
+            )
+        return assemble(skeleton, memory, parts, lambda leaf: _finish(leaf, gpu))
 
     def _place(self, arrival: Arrival, gpu: _gpus.Gpu | None) -> HostMemory | DeviceMemory | None:
         if arrival.error is not None:
