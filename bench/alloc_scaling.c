@@ -13,8 +13,10 @@ enum {
     LIVE_ROUNDS = 15
 };
 
-/* Both counts then far outgrow a thread's cache, whose hits would hide the heap in the smaller. */
+/* Both counts of these far outgrow a thread's cache. */
 #define LIVE_BLOCK_BYTES (64 * KIB)
+/* The smaller count of these fits in it, so the ratio shows the step from the cache to the heap. */
+#define CACHED_BLOCK_BYTES (4 * KIB)
 
 /* Items always come from main memory, because the sources rotate. */
 static figure time_batch(const bench *run, sources *items, size_t count, size_t item_bytes) {
@@ -41,13 +43,13 @@ static figure time_batch(const bench *run, sources *items, size_t count, size_t 
 }
 
 /* Allocates every block, then frees them in random order. */
-static bool time_live_round(pin_pool *pool, void **blocks, size_t count, uint64_t *seed,
-                            double *seconds) {
+static bool time_live_round(pin_pool *pool, void **blocks, size_t count, size_t bytes,
+                            uint64_t *seed, double *seconds) {
     bool ok = true;
     double start = seconds_now();
     for (size_t i = 0; i < count; i++) {
         blocks[i] = NULL;
-        ok = ok && PIN_CALL_OK(pin_alloc(pool, LIVE_BLOCK_BYTES, &blocks[i]));
+        ok = ok && PIN_CALL_OK(pin_alloc(pool, bytes, &blocks[i]));
     }
     *seconds = seconds_now() - start;
     for (size_t left = count; left > 1; left--) {
@@ -65,7 +67,7 @@ static bool time_live_round(pin_pool *pool, void **blocks, size_t count, uint64_
 }
 
 /* No block is touched, and the metadata of either count fits a core's own caches. */
-static figure time_live_blocks(const bench *run, size_t count) {
+static figure time_live_blocks(const bench *run, size_t count, size_t bytes) {
     report_progress("alloc: %zu live blocks", count);
     pin_pool *pool = bench_open_pool(run);
     void **blocks = bench_calloc(count, sizeof *blocks);
@@ -73,7 +75,7 @@ static figure time_live_blocks(const bench *run, size_t count) {
     double seconds[1 + LIVE_ROUNDS];
     bool ok = pool && blocks;
     for (size_t i = 0; ok && i < COUNT_OF(seconds); i++) {
-        ok = time_live_round(pool, blocks, count, &seed, &seconds[i]);
+        ok = time_live_round(pool, blocks, count, bytes, &seed, &seconds[i]);
     }
     free(blocks);
     bench_close_pool(pool);
@@ -106,6 +108,14 @@ void alloc_report_scaling(const bench *run) {
     base = time_batch(run, &items, few_items, large_item_bytes);
     report_pair("bytes", base, time_batch(run, &items, few_items, FACTOR * large_item_bytes));
     sources_free(&items);
-    base = time_live_blocks(run, live_blocks);
-    report_pair("live blocks", base, time_live_blocks(run, FACTOR * live_blocks));
+    if (!bench_has_room(run, "live blocks", FACTOR * live_blocks * LIVE_BLOCK_BYTES, 0)) {
+        return;
+    }
+    base = time_live_blocks(run, live_blocks, LIVE_BLOCK_BYTES);
+    report_pair("live blocks", base, time_live_blocks(run, FACTOR * live_blocks, LIVE_BLOCK_BYTES));
+    base = time_live_blocks(run, live_blocks, CACHED_BLOCK_BYTES);
+    figure tenfold = time_live_blocks(run, FACTOR * live_blocks, CACHED_BLOCK_BYTES);
+    report_row("4 KiB, past the cache",
+               (figure[]){figure_scaled(base, 1e6), figure_scaled(tenfold, 1e6),
+                          figure_ratio(tenfold, base)});
 }

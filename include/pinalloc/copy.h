@@ -61,10 +61,10 @@ PIN_API pin_status pin_free_after(void *block, pin_stream stream);
  * PIN_ERR_DEVICE: one can never finish. PIN_ERR_UNKNOWN_POINTER: no live block there. */
 PIN_API pin_status pin_wait(const void *inside_block, int timeout_ms);
 
-/* Waits for all work on the pool's device, as free=sync does, for a block that somebody may have
- * used without a fence. Unlike cudaDeviceSynchronize(), it ruins no capture.
+/* Waits for all work on every device that the process uses, as free=sync does, for a block that
+ * somebody may have used without a fence. Unlike cudaDeviceSynchronize(), it ruins no capture.
  * PIN_ERR_DEVICE: CUDA failed. */
-PIN_API pin_status pin_wait_for_device(pin_pool *pool);
+PIN_API pin_status pin_wait_for_devices(pin_pool *pool);
 
 #ifdef __cplusplus
 }

@@ -104,8 +104,8 @@ typedef struct pin_backend_ops {
     /* Of the pool's context as it is now; 0 between a reset and its next use. */
     pin_status (*context_id)(const pin_backend *backend, uint64_t *id);
     pin_status (*free_device_memory)(const pin_backend *backend, size_t *bytes);
-    /* Waits for all work on the device, as cudaFreeHost() does. */
-    pin_status (*wait_for_device)(const pin_backend *backend);
+    /* Waits for all work on every device that the process uses, as cudaFreeHost() does. */
+    pin_status (*wait_for_devices)(const pin_backend *backend);
     pin_status (*wait_for_stream)(const pin_lane *lane);
     /* All the addresses of the device allocation there, mapped or not; empty for host memory. */
     pin_status (*extent_at)(const void *memory, pin_device_range *extent);
@@ -130,7 +130,8 @@ typedef struct pin_backend_ops {
 struct pin_backend {
     const pin_backend_ops *ops;
     int device; /* PIN_CURRENT_DEVICE on `host` */
-    int node;   /* the device's nearest, or PIN_NO_NODE */
+    int device_count;
+    int node; /* the device's nearest, or PIN_NO_NODE */
     void *context;
     bool can_lock;
     bool can_copy_lists;

@@ -1,4 +1,4 @@
-/* Waiting for one block, or for the whole device. */
+/* Waiting for one block, or for whole devices. */
 #include "core/block.h"
 #include "core/fork.h"
 #include "core/recycle.h"
@@ -76,22 +76,23 @@ pin_status pin_block_wait_for_fences(pin_span *block) {
     return status;
 }
 
-pin_status pin_wait_for_device(pin_pool *pool) {
+pin_status pin_wait_for_devices(pin_pool *pool) {
     PIN_TRY(pin_pool_resolve(&pool));
     PIN_TRY(pin_check_not_inherited(pool));
     const pin_backend *backend = &pool->backend;
-    return backend->ops->wait_for_device != NULL ? backend->ops->wait_for_device(backend) : PIN_OK;
+    return backend->ops->wait_for_devices != NULL ? backend->ops->wait_for_devices(backend)
+                                                  : PIN_OK;
 }
 
 pin_status pin_block_prepare_to_free(pin_span *block) {
     pin_pool *pool = block->pool;
     const pin_backend *backend = &pool->backend;
-    if (!pool->sync_free || backend->ops->wait_for_device == NULL || pool->inherited ||
+    if (!pool->sync_free || backend->ops->wait_for_devices == NULL || pool->inherited ||
         !pin_span_try_hold(block)) {
         return PIN_OK;
     }
     pin_trace_begin("wait", block->requested);
-    pin_status status = backend->ops->wait_for_device(backend);
+    pin_status status = backend->ops->wait_for_devices(backend);
     pin_trace_end();
     if (status != PIN_OK) {
         pin_fences_lose(&pool->fences, block);

@@ -82,6 +82,9 @@ static pin_status move_host_memory(const pin_file_request *request, const pin_ta
 
 static pin_status move_device_memory(const pin_file_request *request, pin_file_result *result) {
     const pin_file *file = request->file;
+    if (file->pool->backend.ops->kind == PIN_BACKEND_HOST) {
+        PIN_TRY(check_access(request));
+    }
     if (file->cufile == NULL) {
         take_route(result, PIN_ROUTE_STAGED, file->reason);
         return move_head_body_and_tail(request, true, result);

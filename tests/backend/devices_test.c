@@ -59,6 +59,7 @@ TEST(a_new_thread_with_a_pool_for_device_1_gives_device_0_no_context) {
     use_a_pool_of_no_device(NULL);
     join_thread(start_thread(use_a_pool_of_no_device, NULL));
     device_free(device);
+    assert_ok(pin_wait_for_devices(NULL));
     assert_false(fake_cuda_has_context(0));
 }
 
@@ -103,6 +104,19 @@ TEST(a_block_goes_to_any_device_and_waits_for_all) {
     send_to_both("device=0,expandable=on");
 }
 
+TEST(waiting_for_devices_reaches_each_one_in_use) {
+    CUDA_OK(cudaSetDevice(0));
+    CUDA_OK(cudaSetDevice(1));
+    pin_pool *pool = new_pool("device=0");
+    size_t waits = fake_cuda_calls("cuMemFreeHost");
+    assert_ok(pin_wait_for_devices(pool));
+    assert_int_equal(fake_cuda_calls("cuMemFreeHost") - waits, 2);
+    int current = 0;
+    CUDA_OK(cudaGetDevice(&current));
+    assert_int_equal(current, 1);
+    end_pool(pool);
+}
+
 TEST(the_callers_pending_error_survives_our_own_failures) {
     assert_int_equal(cudaSetDevice(7), cudaErrorInvalidDevice);
     pin_pool *pool = new_pool(NULL);
@@ -136,6 +150,7 @@ int main(void) {
         RUN(a_rank_takes_its_own_device),
         RUN(a_new_thread_with_a_pool_for_device_1_gives_device_0_no_context),
         RUN(a_block_goes_to_any_device_and_waits_for_all),
+        RUN(waiting_for_devices_reaches_each_one_in_use),
         RUN(the_callers_pending_error_survives_our_own_failures),
         RUN(a_pool_takes_its_gpus_node_if_the_system_has_it)};
     setenv("PINALLOC_CONF", "backend=cuda", 1);

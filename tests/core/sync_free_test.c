@@ -67,7 +67,7 @@ TEST(the_same_wait_can_be_asked_for) {
     fill_pattern(block, BYTES, 1);
     pthread_t releaser = start_thread(stream_release_soon, stream_hold_back(stream));
     CUDA_OK(cudaMemcpyAsync(device, block, BYTES, cudaMemcpyHostToDevice, stream));
-    assert_ok(pin_wait_for_device(pool));
+    assert_ok(pin_wait_for_devices(pool));
     fill_pattern(block, BYTES, 2);
     join_thread(releaser);
     stream_sync(stream);

@@ -104,6 +104,12 @@ static CUresult primary_retain(CUcontext *context, CUdevice device) {
     FAKE_DRIVER_CALL("cuDevicePrimaryCtxRetain", (*context = fake_activate(device), CUDA_SUCCESS));
 }
 
+/* cudart's own reference keeps the context. */
+static CUresult primary_release(CUdevice device) {
+    FAKE_DRIVER_CALL("cuDevicePrimaryCtxRelease",
+                     primaries[device].id != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT);
+}
+
 static CUresult primary_get_state(CUdevice device, unsigned *flags, int *active) {
     *flags = 0;
     FAKE_DRIVER_CALL("cuDevicePrimaryCtxGetState",
@@ -187,6 +193,7 @@ const fake_entry fake_context_entries[] = {
     FAKE_ENTRY("cuDeviceGetAttribute", device_get_attribute),
     FAKE_ENTRY("cuDeviceGetPCIBusId", device_get_bus_id),
     FAKE_ENTRY("cuDevicePrimaryCtxRetain", primary_retain),
+    FAKE_ENTRY("cuDevicePrimaryCtxRelease", primary_release),
     FAKE_ENTRY("cuDevicePrimaryCtxGetState", primary_get_state),
     FAKE_ENTRY("cuCtxGetDevice", get_device),
     FAKE_ENTRY("cuCtxGetCurrent", get_current),

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -105,6 +106,17 @@ TEST(bad_ranges) {
     sample_file_destroy(&sample);
 }
 
+TEST(read_only_memory_is_an_error_on_every_backend) {
+    sample_file sample = sample_file_create(100, NULL);
+    pin_file *file = sample_file_open(&sample, PIN_FILE_READ);
+    void *mapped = mmap(NULL, 100, PROT_READ, MAP_SHARED, sample.fd, 0);
+    assert_fails(pin_file_read(file, mapped, 100, 0, NULL, NULL),
+                 strcmp(device_backend, "host") == 0 ? PIN_ERR_INVALID : PIN_ERR_IO, "by the host");
+    munmap(mapped, 100);
+    assert_ok(pin_file_close(file));
+    sample_file_destroy(&sample);
+}
+
 TEST(freed_blocks_are_not_written) {
     sample_file sample = sample_file_create(100, NULL);
     pin_file *file = sample_file_open(&sample, PIN_FILE_READ);
@@ -137,4 +149,5 @@ TEST(buffers_are_registered_once) {
 }
 
 TEST_MAIN(RUN(bad_paths_and_flags), RUN(an_open_that_fails_does_not_truncate), RUN(bad_descriptors),
-          RUN(bad_ranges), RUN(freed_blocks_are_not_written), RUN(buffers_are_registered_once))
+          RUN(bad_ranges), RUN(read_only_memory_is_an_error_on_every_backend),
+          RUN(freed_blocks_are_not_written), RUN(buffers_are_registered_once))

@@ -3,6 +3,7 @@
 import os
 import random
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -50,4 +51,19 @@ def pad(samples):
         "padded": torch.nn.utils.rnn.pad_sequence(audio).transpose(0, 1),
         "jagged": torch.nested.nested_tensor(audio, layout=torch.jagged),
         "more": (torch.tensor(len(samples)), [samples[0]["name"], 5], torch.ones([1] * 9)),
+    }
+
+
+@dataclass(frozen=True)
+class Record:
+    audio: torch.Tensor
+    label: int
+
+
+def awkward(samples):
+    jagged = torch.nested.nested_tensor(samples, layout=torch.jagged)
+    return {
+        "packed": torch.nn.utils.rnn.pack_sequence(samples, enforce_sorted=False),
+        "twins": Record(jagged, jagged * 2),
+        "image": torch.arange(48.0).view(2, 3, 2, 4).contiguous(memory_format=torch.channels_last),
     }

@@ -25,13 +25,13 @@ def test_reading_into_each_kind_of_array(path, direct):
         ):
             assert file.read_into(array, offset=7).bytes_done == 200_000
             assert np.array_equal(np.asarray(array).reshape(-1), CONTENT[7:200_007])
-        assert file.read_into(np.empty((0, 3))).route == "none"
+        assert file.read_into(np.empty((0, 3)), 0).route == "none"
 
 
 def test_writing(tmp_path):
     with pinalloc.File(tmp_path / "new", "wb") as file:
         file.write(torch.ones(2, dtype=torch.bfloat16), 2)
-        file.write(b"ab")
+        file.write(b"ab", 0)
     with (tmp_path / "new").open("rb") as opened, pinalloc.File(opened.fileno()) as file:
         assert file.size == 6 and opened.read() == b"ab\x80\x3f\x80\x3f"
 
@@ -53,13 +53,13 @@ def test_errors(path):
             (torch.eye(2).T, "contiguous"),
         ):
             with pytest.raises(ValueError, match=text):
-                file.read_into(array)
+                file.read_into(array, 0)
         with pytest.raises(TypeError, match="Python objects"):
-            file.read_into(np.array([None]))
+            file.read_into(np.array([None]), 0)
         with pytest.raises(ValueError, match="WRITE"):
-            file.write(b"x")
+            file.write(b"x", 0)
     with pytest.raises(ValueError, match="closed"):
-        file.read_into(bytearray(1))
+        file.read_into(bytearray(1), 0)
 
 
 @pytest.mark.gpu
@@ -70,8 +70,8 @@ def test_device_tensors_follow_the_current_stream(path):
         pinalloc.registered(tensor),
         torch.cuda.stream(torch.cuda.Stream()),
     ):
-        assert file.read_into(tensor).route in ("staged", "cufile")
+        assert file.read_into(tensor, 0).route in ("staged", "cufile")
         assert same(tensor, CONTENT)
         keep_busy()
-        file.write(tensor.add_(1))
+        file.write(tensor.add_(1), 0)
     assert np.array_equal(np.fromfile(path, np.uint8), CONTENT + 1)

@@ -119,6 +119,7 @@ F32 = np.zeros((2, 3), np.float32)
         ([np.array(["a"])], {}, TypeError, "item 0 has the unsupported dtype <U1"),
         ([np.array([None])], {}, TypeError, "item 0 has the unsupported dtype object"),
         ([np.zeros(1, "M8[s]")], {}, TypeError, "item 0 .*cannot be read"),
+        ([np.datetime64("2024")], {}, TypeError, "item 0 has the unsupported dtype datetime64"),
         ([F32, F32[0]], {}, ValueError, "item 1 has 1 dimensions, but item 0 has 2"),
         ([F32, F32.T], {}, ValueError, 'item 1: shape.1. is 2, but item 0 has 3.*layout="strided"'),
         ([np.zeros([1] * 9)], {}, ValueError, "item 0 has 9 dimensions"),

@@ -10,7 +10,7 @@ import torch
 import pinalloc
 from helpers import all_same, keep_busy, same
 from pinalloc.torch import DataLoader
-from samples import Pair, Ragged, Stream, as_list, pad
+from samples import Pair, Ragged, Record, Stream, as_list, awkward, pad
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -45,7 +45,7 @@ def held(pool):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
-def test_same_order_and_values_as_the_stock_loader(start, device):
+def test_same_order_and_values_as_the_stock_loader(start, device, spills):
     options = {"batch_size": 3, "shuffle": True, "num_workers": 2}
     pool = pinalloc.Pool()
     loader = ours(
@@ -55,7 +55,7 @@ def test_same_order_and_values_as_the_stock_loader(start, device):
         check_batch(got, samples, device)
         assert pool.stats()["adopted_bytes"] > 0
     # Only the first few came before there was a ring.
-    assert pool.stats()["allocations"] <= 8
+    assert len(spills) <= 8
     del got
     if device == "cuda":
         torch.cuda.synchronize()
@@ -76,7 +76,7 @@ def test_without_workers(device):
         check_batch(got, samples, device)
 
 
-def test_batches_that_keep_growing_get_larger_rings():
+def test_batches_that_keep_growing_get_larger_rings(spills):
     options = {"batch_size": 2, "num_workers": 2}
     pool = pinalloc.Pool()
     dataset = Ragged(160, growth=300)
@@ -85,7 +85,7 @@ def test_batches_that_keep_growing_get_larger_rings():
     ):
         check_batch(got, samples)
     largest = got["audio"].values.nbytes
-    assert pool.stats()["allocations"] < 40 and pool.stats()["adopted_bytes"] < 30 * largest
+    assert len(spills) < 40 and pool.stats()["adopted_bytes"] < 30 * largest
 
 
 def test_keeping_every_batch_does_not_deadlock():
@@ -97,7 +97,7 @@ def test_keeping_every_batch_does_not_deadlock():
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_leaving_an_epoch_early_leaks_nothing(persistent):
+def test_leaving_an_epoch_early_leaks_nothing(persistent, spills):
     def descriptors():
         return [os.readlink(fd) for fd in Path("/proc/self/fd").iterdir() if fd.is_symlink()]  # noqa: PTH115
 
@@ -110,7 +110,7 @@ def test_leaving_an_epoch_early_leaks_nothing(persistent):
             for step, _ in enumerate(loader):
                 if step == 2:
                     break
-        assert pool.stats()["allocations"] <= 8
+        assert len(spills) <= 8
         assert sorted(name for batch in loader for name in batch["name"]) == sorted(
             f"sample {i}" for i in range(40)
         )
@@ -193,6 +193,62 @@ def test_a_collate_fn_s_result_arrives_as_it_was(device):
         assert same(got["more"][0], wanted["more"][0]) and got["more"][1] == wanted["more"][1]
         assert same(got["more"][2], wanted["more"][2]) and got["more"][2].device.type == device
     assert loader.collate_fn is pad
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_collate_fn_s_awkward_results(device):
+    samples = [torch.ones(n, 2) for n in (1, 3)]
+    (got,) = DataLoader(samples, 2, collate_fn=awkward, num_workers=1, device=device)
+    wanted = awkward(samples)
+    assert all_same(got["packed"], wanted["packed"]) and got["packed"].data.device.type == device
+    assert (got["twins"].audio + got["twins"].label).values().sum() == 24
+    assert same(got["image"], wanted["image"]) and got["image"].stride() == wanted["image"].stride()
+    (stacked,) = DataLoader([torch.ones(3)] * 2, 2, collate_fn=torch.utils.data.default_collate)
+    assert same(stacked, torch.ones(2, 3))
+
+
+def test_a_part_keeps_its_kind_from_batch_to_batch():
+    full = {"words": ["a"], "boxes": [[0.5, 1]], "spans": [(0, 1)], "chat": [{"n": 1}]}
+    day = {"day": np.datetime64("2024-01-01"), "maybe": 1}
+    samples = [full | day, dict.fromkeys(full, []) | day | {"maybe": None}]  # noqa: RUF024
+    first, second = DataLoader(samples)
+    assert first["spans"].values.tolist() == [[0, 1]] and first["chat"] == [[{"n": 1}]]
+    assert first["day"] == [day["day"]] and second["maybe"] == [None]
+    assert second["words"] == second["chat"] == [[]]
+    assert same(second["boxes"].values, torch.empty(0, 2, dtype=torch.float64))
+    (record,) = DataLoader([Record(torch.ones(n), n) for n in (1, 2)], 2, num_workers=1)
+    assert record.audio.lengths.tolist() == record.label.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_kept_labels_do_not_keep_their_batches(device):
+    pool = pinalloc.Pool()
+    loader = DataLoader([(torch.ones(1 << 18), i) for i in range(8)], 2, pool=pool, device=device)
+    labels = [label for _, label in loader]
+    assert torch.cat(labels).tolist() == list(range(8)) and held(pool) < 1 << 16
+    assert labels[0].untyped_storage().nbytes() == 16
+
+
+def test_one_outlier_does_not_grow_the_ring():
+    pool = pinalloc.Pool()
+    for _ in DataLoader(
+        [torch.ones(1 << (20 if i == 9 else 10)) for i in range(20)], num_workers=1, pool=pool
+    ):
+        assert pool.stats()["adopted_bytes"] < 1 << 20
+
+
+def test_forked_workers_read_pinned_batches_and_can_pack_their_own():
+    items = [torch.arange(n + 1.0) for n in range(12)]
+    cached = [
+        batch.values
+        for batch in DataLoader(
+            pinalloc.pin_nested(items), num_workers=1, multiprocessing_context="fork"
+        )
+    ]
+    again = torch.utils.data.DataLoader(
+        cached, 12, num_workers=1, collate_fn=pinalloc.pin_nested, multiprocessing_context="fork"
+    )
+    assert all_same(next(iter(again)), items)
 
 
 def test_iterable_datasets_and_no_batching():

@@ -21,6 +21,18 @@ kept = pinalloc.pin_nested([[1]], pool=pinalloc.Pool()).values
     assert (result.stdout, result.stderr) == ("[0 2 3]\n", "")
 
 
+def test_a_daemon_thread_does_not_spoil_the_exit():
+    program = """
+import threading, time, numpy, pinalloc
+def pack():
+    while True:
+        pinalloc.pin_nested([numpy.zeros(100_000)])
+threading.Thread(target=pack, daemon=True).start()
+time.sleep(0.1)
+"""
+    assert run_python("-c", program, CUDA_VISIBLE_DEVICES="").stderr == ""
+
+
 def test_the_package_has_the_library_s_version():
     assert pinalloc.__version__ == version("pinalloc")
 
@@ -28,7 +40,8 @@ def test_the_package_has_the_library_s_version():
 def test_options_by_text_and_by_name():
     pool = pinalloc.Pool("limit=64MiB,", threads=3, fallback=True)
     assert (pool.options()["threads"], pool.options()["fallback"]) == ("3", "on")
-    assert pool.stats()["limit_bytes"] == 64 << 20
+    assert pool.stats()["limit_bytes"] == 64 << 20 and pool.options()["inherit"] == "on"
+    assert pinalloc.Pool(expandable=True, limit="1GiB").options()["inherit"] == "off"
     with pytest.raises(ValueError, match="colour"):
         pool.configure(threads=2, colour="red")
     assert pool.options()["threads"] == "3"

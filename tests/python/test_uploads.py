@@ -41,8 +41,17 @@ def test_views_of_an_upload_hold_the_items(pool, layout):
         assert uploaded["label"].to_torch().tolist() == [7, 8, 9]
 
 
-def test_the_loader_uploads_from_its_ring(pool):
+def test_changing_one_field_does_not_upset_autograd_about_another(pool):
+    batch = pinalloc.pin_nested({"x": ITEMS, "y": [0, 1, 2]}, pool=pool, device="cuda")
+    weight = torch.ones(3, requires_grad=True)
+    loss = (weight * batch["x"].values).sum()
+    batch["y"].values[0] = -100
+    loss.backward()
+    assert torch.equal(weight.grad, torch.cat(ITEMS).sum(0))
+
+
+def test_the_loader_uploads_from_its_ring(pool, spills):
     loader = pinalloc.torch.DataLoader(ITEMS * 20, 3, num_workers=1, device="cuda", pool=pool)
     batches = list(loader)
     assert len(batches) == 20 and all(all_same(batch, ITEMS) for batch in batches)
-    assert pool.stats()["allocations"] <= 4 and pool.stats()["adopted_bytes"] == 0
+    assert len(spills) <= 4 and pool.stats()["adopted_bytes"] == 0

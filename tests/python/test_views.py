@@ -83,7 +83,15 @@ def test_empty_batches_have_every_view():
             assert np.from_dlpack(batch).size == 0
 
 
+def test_jagged_views_of_one_batch_combine():
+    batch = pinalloc.pin_nested(ITEMS)
+    assert (batch.to_torch() + batch.to_torch()).values().sum() == 2 * sum(FLAT)
+
+
 def test_a_batch_can_be_pickled():
-    batch = pinalloc.pin_nested({"a": [1], "b": ITEMS}, layout="padded", pad_value=5)["b"]
+    batch = pinalloc.pin_nested({"a": [np.zeros(9000)], "b": ITEMS}, layout="padded", pad_value=5)[
+        "b"
+    ]
+    assert len(pickle.dumps(batch)) < 2000
     copy = pickle.loads(pickle.dumps(batch))
     assert copy.values.tolist() == batch.values.tolist() and copy.lengths.tolist() == [3, 1]

@@ -16,6 +16,7 @@
     X(DeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                                     \
     X(DeviceGetPCIBusId, char *, int, CUdevice)                                                    \
     X(DevicePrimaryCtxRetain, CUcontext *, CUdevice)                                               \
+    X(DevicePrimaryCtxRelease, CUdevice)                                                           \
     X(DevicePrimaryCtxGetState, CUdevice, unsigned *, int *)                                       \
     X(CtxGetCurrent, CUcontext *)                                                                  \
     X(CtxGetDevice, CUdevice *)                                                                    \

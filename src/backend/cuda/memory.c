@@ -121,12 +121,36 @@ static pin_status free_something(void) {
     return pin_driver_check(pin_driver.CtxSynchronize(), "cuCtxSynchronize");
 }
 
-pin_status pin_cuda_wait_for_device(const pin_backend *backend) {
+static pin_status wait_if_in_use(int ordinal) {
+    CUdevice device = 0;
+    CUcontext context = NULL;
+    unsigned flags = 0;
+    int active = 0;
+    PIN_TRY(PIN_CU(DeviceGet, &device, ordinal));
+    PIN_TRY(PIN_CU(DevicePrimaryCtxGetState, device, &flags, &active));
+    if (!active) {
+        return PIN_OK;
+    }
+    PIN_TRY(PIN_CU(DevicePrimaryCtxRetain, &context, device));
+    pin_status status = PIN_CU(CtxPushCurrent, context);
+    if (status == PIN_OK) {
+        status = free_something();
+        pin_driver.CtxPopCurrent(&context);
+    }
+    pin_driver.DevicePrimaryCtxRelease(device);
+    return status;
+}
+
+pin_status pin_cuda_wait_for_devices(const pin_backend *backend) {
     pin_scope scope;
     PIN_TRY(pin_scope_begin(&scope));
     pin_status status = use_context_for(backend, &scope, &(pin_region){.size = 0});
     if (status == PIN_OK) {
         status = free_something();
+    }
+    /* A block may be copied to any of them. */
+    for (int other = 0; status == PIN_OK && other < backend->device_count; other++) {
+        status = other != backend->device ? wait_if_in_use(other) : PIN_OK;
     }
     pin_scope_end(&scope);
     return status;

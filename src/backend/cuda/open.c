@@ -19,7 +19,7 @@ static const pin_backend_ops ops = {
     .copy = pin_cuda_copy,
     .context_id = pin_cuda_context_id,
     .free_device_memory = pin_cuda_free_device_memory,
-    .wait_for_device = pin_cuda_wait_for_device,
+    .wait_for_devices = pin_cuda_wait_for_devices,
     .wait_for_stream = pin_cuda_wait_for_stream,
     .extent_at = pin_cuda_extent_at,
     .copy_list = pin_cuda_copy_list,
@@ -112,6 +112,7 @@ pin_status pin_cuda_open(int device, pin_backend *backend) {
     PIN_TRY(pin_scope_begin(&scope));
     pin_status status = open_device(
         device == PIN_CURRENT_DEVICE ? default_device(current, count) : device, backend);
+    backend->device_count = count;
     pin_scope_end(&scope);
     return status;
 }

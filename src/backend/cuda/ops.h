@@ -16,7 +16,7 @@ bool pin_cuda_unlock(const pin_backend *backend, const pin_region *region);
 pin_status pin_cuda_allocate(const pin_backend *backend, pin_region *region);
 pin_status pin_cuda_context_id(const pin_backend *backend, uint64_t *id);
 pin_status pin_cuda_free_device_memory(const pin_backend *backend, size_t *bytes);
-pin_status pin_cuda_wait_for_device(const pin_backend *backend);
+pin_status pin_cuda_wait_for_devices(const pin_backend *backend);
 pin_status pin_cuda_extent_at(const void *memory, pin_device_range *extent);
 /* Like pin_driver_check(), with the statuses of lock(). */
 pin_status pin_cuda_check_pin(CUresult result, const char *call);

@@ -25,9 +25,9 @@ bool may_have_unfenced_copies(const Block &block) {
 
 Block::~Block() {
     bool must_wait = may_have_unfenced_copies(*this);
-    nb::gil_scoped_release unlocked;
-    if (must_wait) {
-        pin_wait_for_device(pool->handle);
+    const Unlocked unlocked;
+    if (must_wait && pin_wait_for_devices(pool->handle) == PIN_ERR_DEVICE) {
+        return; // a copy may still run, so the memory must never be reused
     }
     pin_batch_free(batch);
     pin_free(own);

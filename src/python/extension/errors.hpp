@@ -2,6 +2,8 @@
 #ifndef PIN_PYTHON_ERRORS_HPP
 #define PIN_PYTHON_ERRORS_HPP
 
+#include "unlocked.hpp"
+
 #include <pinalloc/pinalloc.h>
 
 #include <nanobind/nanobind.h>
@@ -27,7 +29,7 @@ template <typename Call> void check_unlocked(Call call) {
     pin_status status = PIN_OK;
     int system_error = 0;
     {
-        nb::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         status = call();
         system_error = errno;
     }

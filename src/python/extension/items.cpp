@@ -81,6 +81,12 @@ const Dtype *dtype_of_format(const char *format, size_t bytes) {
     return code == '?' ? find_dtype(Kind::Bool, 8 * bytes) : nullptr;
 }
 
+// NumPy's dates and durations do, when they are scalars.
+bool only_poses_as_bytes(nb::handle object) {
+    return std::strstr(Py_TYPE(object.ptr())->tp_name, "datetime64") != nullptr ||
+           std::strstr(Py_TYPE(object.ptr())->tp_name, "timedelta64") != nullptr;
+}
+
 } // namespace
 
 ItemReader::~ItemReader() {
@@ -135,7 +141,7 @@ bool ItemReader::read_buffer(nb::handle object, Item &item) {
     }
     const char *format = buffer.format != nullptr ? buffer.format : "B";
     item.dtype = dtype_of_format(format, static_cast<size_t>(buffer.itemsize));
-    if (item.dtype == nullptr) {
+    if (item.dtype == nullptr || (item.dtype->id == PIN_UINT8 && only_poses_as_bytes(object))) {
         nb::object dtype = nb::getattr(object, "dtype", nb::str(format));
         throw BadItem{PyExc_TypeError, std::string("has the unsupported dtype ") +
                                            nb::str(dtype).c_str() +

@@ -10,7 +10,7 @@ namespace pin_python {
 
 Pool::~Pool() {
     if (owned) {
-        nb::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         pin_pool_destroy(handle); // stays if a graph still holds one of its blocks
     }
 }

@@ -11,7 +11,7 @@ namespace pin_python {
 
 // Whatever comes from a pool shares it, so it is destroyed last.
 struct Pool {
-    pin_pool *handle = nullptr; // the default pool
+    pin_pool *handle = nullptr;
     bool owned = false;
 
     Pool() = default;

@@ -14,7 +14,7 @@ struct Ring {
     pin_ring *handle = nullptr;
 
     ~Ring() {
-        nb::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         pin_ring_destroy(handle);
     }
 };

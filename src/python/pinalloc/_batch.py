@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinalloc import _core, _dtypes, _gpus
-from pinalloc._fields import JAGGED, LAYOUTS, PADDED, STRIDED
+from pinalloc._fields import JAGGED, LAYOUTS, PADDED, STRIDED, make_field
 from pinalloc._memory import DeviceMemory, HostMemory
 from pinalloc._pool import default_pool
 
@@ -104,7 +104,7 @@ class Batch:
         self._require_jagged("cu_seqlens")
         if self._host_offsets[-1] >= 1 << 31:
             raise OverflowError(f"{self._host_offsets[-1]} rows do not fit int32 offsets")
-        return self._offsets(as_torch=True).to(torch.int32)
+        return self._torch_offsets.to(torch.int32)
 
     @property
     def _host_offsets(self) -> NDArray[Any]:
@@ -120,6 +120,11 @@ class Batch:
         if self._parts.layout != JAGGED:
             raise ValueError(f"{wanted} needs a jagged batch, and this one is {self.layout}")
 
+    @cached_property
+    def _torch_offsets(self) -> Any:
+        """One object, since PyTorch combines only jagged tensors that share it."""
+        return self.offsets if self._as_torch else self._offsets(as_torch=True)
+
     def to_torch(self) -> Any:
         """A jagged or strided nested tensor; a plain tensor if padded, or if items are scalars."""
         import torch
@@ -130,7 +135,7 @@ class Batch:
         if self._parts.layout == JAGGED:
             return torch.nested.nested_tensor_from_jagged(
                 values,
-                self._offsets(as_torch=True),
+                self._torch_offsets,
                 min_seqlen=int(self.lengths.min(initial=self.max_length)),
                 max_seqlen=self.max_length,
             )
@@ -169,22 +174,26 @@ class Batch:
 
     def to(self, device: Any, non_blocking: bool = False) -> Batch:
         """Uploads values and tables in one copy, on the current stream."""
-        memory, parts = self._memory, self._parts
+        memory = self._memory
         gpu = _gpus.find_gpu(device, self._as_torch)
         if ("cpu" if gpu is None else f"cuda:{gpu.index}") == self.device:
             return self
         if gpu is None or isinstance(memory, DeviceMemory):
             raise ValueError(f"a batch on {self.device} cannot move; move its to_torch() or values")
+        uploaded = self._uploaded(memory, gpu)
+        if not non_blocking:
+            memory.block.wait()
+        return uploaded
+
+    def _uploaded(self, memory: HostMemory, gpu: _gpus.Gpu) -> Batch:
+        parts = self._parts
         start = min(at for at in (parts.offsets_at, parts.sizes_at, parts.values_at) if at > 0)
         end = max(
             parts.offsets_at + len(parts.offsets),
             parts.sizes_at + len(parts.sizes),
             parts.values_at + parts.values_bytes,
         )
-        uploaded = memory.upload(gpu, start, end)
-        if not non_blocking:
-            memory.block.wait()
-        return Batch._of(uploaded, self._field, parts, self._as_torch)
+        return Batch._of(memory.upload(gpu, start, end), self._field, parts, self._as_torch)
 
     def __len__(self) -> int:
         return self._parts.count
@@ -223,8 +232,23 @@ class Batch:
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._memory, DeviceMemory):
             raise TypeError(f"a batch on {self.device} cannot be pickled")
-        packed = self._memory.block.as_bytes(expose=False).tobytes()
-        return _unpickle, (packed, self._field, self._as_torch)
+        alone = (
+            self._memory.block
+            if len(self._memory.block.parts()) == 1
+            else self._repacked(self._memory)
+        )
+        return _unpickle, (alone.as_bytes(expose=False).tobytes(), self._as_torch)
+
+    def _repacked(self, memory: HostMemory) -> _core.Block:
+        """Without the other fields of its block."""
+        parts = self._parts
+        offsets_dtype = "int32" if parts.narrow_offsets else "int64"
+        field = make_field(list(self), "", self.layout, self.dtype, offsets_dtype)
+        block = _core.Block.pack(default_pool._handle, (field,))
+        # For the padding, whose value the batch does not record.
+        values = memory.block.as_bytes(expose=False)[parts.values_at :][: parts.values_bytes]
+        block.as_bytes(expose=False)[block.parts()[0].values_at :][: len(values)] = values
+        return block
 
     def __repr__(self) -> str:
         return (
@@ -233,7 +257,7 @@ class Batch:
         )
 
 
-def _unpickle(packed: bytes, field: int, as_torch: bool) -> Batch:
+def _unpickle(packed: bytes, as_torch: bool) -> Batch:
     """Stored pickles name this function, so its place and its arguments must stay."""
     block = _core.Block.open_copy(default_pool._handle, np.frombuffer(packed, np.uint8))
-    return Batch._of(HostMemory(block, default_pool), field, block.parts()[field], as_torch)
+    return Batch._of(HostMemory(block, default_pool), 0, block.parts()[0], as_torch)

@@ -73,6 +73,8 @@ def _range_of(array: Any, will_change: bool) -> _Range:
 class File:
     """A file that is read into, and written from, tensors and arrays on the host or a GPU.
 
+    It has no position: each call gives its offset in bytes.
+
     Args:
         file: A path, or a descriptor, which stays the caller's.
         mode: "r", "r+", "w" or "w+", as for open().
@@ -108,14 +110,14 @@ class File:
     def size(self) -> int:
         return self._handle.size()
 
-    def read_into(self, array: Any, offset: int = 0) -> Transfer:
+    def read_into(self, array: Any, offset: int) -> Transfer:
         """Fills a contiguous array, after the work on its GPU's current stream.
 
         Raises EOFError if the file is too short, or OSError. Either has `bytes_done`.
         """
         return self._transfer(False, array, offset)
 
-    def write(self, array: Any, offset: int = 0) -> Transfer:
+    def write(self, array: Any, offset: int) -> Transfer:
         """The other direction."""
         return self._transfer(True, array, offset)
 

@@ -6,12 +6,14 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Protocol
 
 from pinalloc import _core
 from pinalloc._pool import Pool
+
+_NOTHING_TO_DO = nullcontext()
 
 
 class Gpu(Protocol):
@@ -57,7 +59,8 @@ class TorchGpu:
             yield
 
     def view(self, buffer: Any, dtype: str, shape: Sequence[int]) -> Any:
-        return buffer.view(getattr(self._torch, dtype)).view(shape)
+        # `data` has its own version, or changing one part would upset autograd about another.
+        return buffer.view(getattr(self._torch, dtype)).view(shape).data
 
 
 _torch_gpus: dict[tuple[int, bool], TorchGpu] = {}
@@ -139,9 +142,15 @@ def in_use() -> Gpu | None:
     return CupyGpu(None) if sys.modules.get("cupy") else None
 
 
+def ready(gpu: Gpu, pool: Pool) -> AbstractContextManager[None]:
+    """Surrounds the library's calls for that GPU."""
+    return (
+        _NOTHING_TO_DO if gpu.is_current and gpu.index == pool._gpu_index else _switched(gpu, pool)
+    )
+
+
 @contextmanager
-def ready(gpu: Gpu, pool: Pool) -> Iterator[None]:
-    """Surrounds the library's calls for that GPU. A pool that is made here is made for it."""
+def _switched(gpu: Gpu, pool: Pool) -> Iterator[None]:
     with gpu.made_current():
         if pool._gpu_index is None:
             raise _core.Error(

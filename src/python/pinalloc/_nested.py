@@ -21,13 +21,8 @@ def pack(
         if gpu is None:
             block = _core.Block.pack(pool._handle, fields)
             return HostMemory(block, pool), block.parts()
-        if gpu.is_current and gpu.index == pool._gpu_index:
+        with _gpus.ready(gpu, pool):
             buffer, parts = _core.pack_and_upload(pool._handle, fields, gpu.allocate, gpu.stream())
-        else:
-            with _gpus.ready(gpu, pool):
-                buffer, parts = _core.pack_and_upload(
-                    pool._handle, fields, gpu.allocate, gpu.stream()
-                )
         return DeviceMemory(gpu, buffer), parts
     except (ValueError, OverflowError) as error:
         raise reworded(error, names) from None

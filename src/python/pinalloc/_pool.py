@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 import math
 import operator
+import os
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -25,14 +28,24 @@ def options_text(text: str, named: dict[str, Option]) -> str:
     return ",".join([text.rstrip(", "), *words] if text.strip() else words)
 
 
+def inheriting(text: str, named: dict[str, Option]) -> str:
+    """Python programs fork workers, which must be able to read pinned arrays."""
+    options = options_text(text, named)
+    given = f"{os.environ.get('PINALLOC_CONF', '')},{options}"
+    if re.search(r"inherit|expandable\s*[=:]\s*(on|true|yes|1)", given, re.IGNORECASE):
+        return options
+    return options_text(options, {"inherit": "on"})
+
+
 class Pool:
     """A cache of pinned memory. It lasts until nothing that came from it is left.
 
     Options are those of docs/options.md, as text or by name: `Pool(limit="8GiB", threads=4)`.
+    Here `inherit` is on by default.
     """
 
     def __init__(self, options: str = "", /, **named: Option) -> None:
-        self._handle = _core.Pool.create(options_text(options, named))
+        self._handle = _core.Pool.create(inheriting(options, named))
 
     @classmethod
     def _borrow(cls, address: int) -> Pool:
@@ -84,8 +97,28 @@ class Pool:
         return snapshot
 
 
-# The library makes it on first use.
-default_pool = Pool._borrow(0)
+class _DefaultPool(Pool):
+    """Made on first use, and made anew in a forked child."""
+
+    def __init__(self) -> None:
+        self._options = ""
+        os.register_at_fork(after_in_child=self._leave_to_parent)
+
+    def __getattr__(self, name: str) -> _core.Pool:
+        if name != "_handle":
+            raise AttributeError(f"'Pool' object has no attribute {name!r}")
+        handle: _core.Pool = vars(self).setdefault(name, Pool(self._options)._handle)
+        return handle
+
+    def _leave_to_parent(self) -> None:
+        is_cuda_lost = getattr(sys.modules.get("torch.cuda"), "_is_in_bad_fork", lambda: False)
+        if "_handle" in vars(self) or is_cuda_lost():
+            self._options = "backend=host,reserve=0"  # CUDA does not survive a fork
+        for name in ("_handle", "_gpu_index"):
+            vars(self).pop(name, None)
+
+
+default_pool: Pool = _DefaultPool()
 
 
 def pool_or_default(pool: Pool | None) -> Pool:
@@ -98,7 +131,7 @@ def pool_or_default(pool: Pool | None) -> Pool:
 
 def options_for_host_library(text: str, named: dict[str, Option]) -> str:
     """For a pool that stands in for cudaHostAlloc. Finds mistakes now, without starting CUDA."""
-    options = f"inherit=on,{options_text(text, named)}".rstrip(", ")
+    options = inheriting(text, named)
     Pool(options, backend="host", reserve=0)
     return options
 

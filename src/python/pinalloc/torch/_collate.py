@@ -1,10 +1,9 @@
-"""Splitting samples into fields and a skeleton, and putting a packed batch back into it."""
+"""Splitting samples, or what a collate_fn made of them, into fields and a skeleton."""
 
 from __future__ import annotations
 
-import copy
 import numbers
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,86 +11,48 @@ import numpy as np
 import torch
 
 from pinalloc import _core
-from pinalloc._batch import Batch
 from pinalloc._fields import make_field
-from pinalloc._memory import DeviceMemory, HostMemory
+from pinalloc.torch._skeleton import Branch, Dense, Nested, Ragged, Unpacked, Untouched, children_of
 
 
-@dataclass(frozen=True)
-class Slot:
-    """Stands in a skeleton for one field."""
-
-    index: int
-    form: str  # "batch", "values", "first" (its one item) or "nested"
-
-
-@dataclass(frozen=True)
-class Untouched:
-    """Stands in a skeleton for what passes through."""
-
-    value: Any
-
-
-def _like(model: Any, children: Any) -> Any:
-    """A container of the model's kind, from a dict or a list."""
-    if isinstance(model, MutableMapping):
-        clone = copy.copy(model)
-        clone.update(children)
-        return clone
-    if isinstance(model, tuple) and hasattr(model, "_fields"):
-        return type(model)(*children)
-    return tuple(children) if isinstance(model, tuple) else children
-
-
-def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(tree, Mapping):
-        return _like(tree, {key: map_leaves(child, change) for key, child in tree.items()})
-    if isinstance(tree, (tuple, list)):
-        return _like(tree, [map_leaves(child, change) for child in tree])
-    return change(tree)
-
-
-def _number_depth(value: Any) -> int | None:
+def _number_depth(value: Any, kinds: tuple[type, ...] = (list, range)) -> int | None:
     """How deep in lists the numbers lie, judged by the ends; None for anything else."""
     if isinstance(value, (numbers.Number, np.bool_)):
-        return 0
-    if not isinstance(value, (list, range)):
+        return None if isinstance(value, np.timedelta64) else 0
+    if not isinstance(value, kinds):
         return None
-    depths = {_number_depth(value[0]), _number_depth(value[-1])} if value else {0}
+    ends = (value[0], value[-1]) if value else (0,)  # type: ignore[index]
+    depths = {_number_depth(end, (list, range, tuple)) for end in ends}
     depth = depths.pop()
     return None if depths or depth is None else depth + 1
 
 
 def _is_item(value: Any) -> bool:
     if isinstance(value, (np.ndarray, np.generic)):
-        return value.dtype.kind not in "OSU"
+        return value.dtype.kind in "biufc"
     return hasattr(value, "__dlpack__") or _number_depth(value) is not None
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(word, (str, bytes)) for word in value)
+def _is_collection(value: Any, path: str) -> bool:
+    """A list whose length is no part of a sample's structure: words, or a chat's messages."""
+    if not isinstance(value, list):
+        return False
+    return all(
+        isinstance(entry, (str, bytes, Mapping) if path else (str, bytes)) for entry in value
+    )
 
 
 def _option_at(option: Any, key: Any) -> Any:
-    if isinstance(option, Mapping):
-        return option.get(key)
-    if isinstance(option, (tuple, list)):
-        return option[key] if isinstance(key, int) and key < len(option) else None
-    return option
+    children = children_of(option)
+    return option if children is None else children.get(key)
 
 
 def _check_keys(options: dict[str, Any], keys: Sequence[Any], path: str) -> None:
     for name, option in options.items():
-        if unknown := [key for key in _keys_of(option) or () if key not in keys]:
+        if unknown := [key for key in children_of(option) or () if key not in keys]:
             raise ValueError(
                 f"{name} names {unknown[0]!r}, but sample{path} has the parts {list(keys)}"
             )
-
-
-def _keys_of(value: Any) -> list[Any] | None:
-    if isinstance(value, Mapping):
-        return list(value)
-    return list(range(len(value))) if isinstance(value, (tuple, list)) else None
 
 
 def _can_pack(tensor: Any) -> bool:
@@ -99,32 +60,48 @@ def _can_pack(tensor: Any) -> bool:
         return False
     if tensor.device.type != "cpu" or tensor.is_quantized or tensor.requires_grad:
         return False
-    if tensor.is_nested:
-        return bool(
-            tensor.layout == torch.strided or (tensor._ragged_idx == 1 and tensor.lengths() is None)
-        )
+    if tensor.is_nested and tensor.layout == torch.jagged:
+        return bool(tensor._ragged_idx == 1 and tensor.lengths() is None)
     return bool(tensor.layout == torch.strided)
 
 
 @dataclass
+class Collator:
+    """Lasts for many batches. Without a collate_fn it packs the samples themselves."""
+
+    collate_fn: Callable[[Any], Any] | None
+    options: dict[str, Any]
+    # For each path, the last list that was not empty: an empty one could be of anything.
+    lists_seen: dict[str, list[Any]] = field(default_factory=dict)
+
+    def __call__(self, samples: Any) -> tuple[Collated, Any]:
+        collated = Collated(self.lists_seen)
+        if self.collate_fn is not None:
+            return collated, collated.add_result(self.collate_fn(samples))
+        return collated, collated.add_samples(samples, self.options, "")
+
+
 class Collated:
     """The fields of one batch. Its methods return the skeleton."""
 
-    fields: list[_core.Field] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
+    def __init__(self, lists_seen: dict[str, list[Any]]) -> None:
+        self.fields: list[_core.Field] = []
+        self.names: list[str] = []
+        self._lists_seen = lists_seen
+        self._offsets_fields: dict[int, int] = {}
 
-    def _add(self, items: Any, name: str, form: str, options: dict[str, Any]) -> Slot:
+    def _add(self, items: Any, name: str, options: dict[str, Any]) -> int:
         self.fields.append(make_field(items, name, **options))
         self.names.append(name)
-        return Slot(len(self.fields) - 1, form)
+        return len(self.fields) - 1
 
-    def _add_column(self, items: Sequence[Any], options: dict[str, Any], path: str) -> Slot:
+    def _add_column(self, items: Sequence[Any], options: dict[str, Any], path: str) -> Any:
         name = f"sample{path}: "
         _check_keys(options, [], path)
         if _number_depth(items[0]) == 0 or getattr(items[0], "ndim", None) == 0:
-            return self._add(items, name, "values", options | {"layout": None})
+            return Dense(self._add(items, name, options | {"layout": None}))
         if options["layout"] != "stacked":
-            return self._add(items, name, "batch", options)
+            return Ragged(self._add(items, name, options))
         shapes = [tuple(np.shape(item)) for item in items]
         for i, shape in enumerate(shapes):
             if shape != shapes[0]:
@@ -132,81 +109,67 @@ class Collated:
                     f"{name}item {i} has the shape {shape}, but item 0 has {shapes[0]}, "
                     "so they cannot be stacked"
                 )
-        return self._add(items, name, "values", options | {"layout": "padded"})
+        return Dense(self._add(items, name, options | {"layout": "padded"}))
 
-    def add_samples(self, samples: Sequence[Any], options: dict[str, Any], path: str = "") -> Any:
-        if options["layout"] == "list":
+    def add_samples(self, samples: Sequence[Any], options: dict[str, Any], path: str) -> Any:
+        if options["layout"] == "list" or any(sample is None for sample in samples):
             return Untouched(list(samples))
-        # An empty list could be of anything. If all are empty, they count as numbers.
-        model = next((sample for sample in samples if not isinstance(sample, list) or sample), [])
+        model = next((sample for sample in samples if not isinstance(sample, list) or sample), None)
+        if model is None:
+            model = self._lists_seen.get(path, [])
+            if model and _is_item(model) and options["dtype"] is None:
+                samples = [np.array(model)[:0]] * len(samples)
+        elif isinstance(model, list):
+            self._lists_seen[path] = model[:1]
         if _is_item(model):
             return self._add_column(samples, options, path)
-        keys = _keys_of(model)
-        if keys is None or _is_text(model):
+        keys = children_of(model)
+        if keys is None or _is_collection(model, path):
             return Untouched(list(samples))
+        return self._add_parts(samples, list(keys), options, path)
+
+    def _add_parts(
+        self, samples: Sequence[Any], keys: list[Any], options: dict[str, Any], path: str
+    ) -> Branch:
         _check_keys(options, keys, path)
-        for i, sample in enumerate(samples):
-            if set(_keys_of(sample) or ()) != set(keys):
+        parts = [children_of(sample) or {} for sample in samples]
+        for i, own in enumerate(parts):
+            if own.keys() != set(keys):
                 raise ValueError(
-                    f"sample{path}: item {i} has the parts {_keys_of(sample)}, not {keys}"
+                    f"sample{path}: item {i} has the parts {list(own)}, not {keys}. Give numbers "
+                    'as a list or an array, or pass this through with layout="list"'
                 )
         children = {
             key: self.add_samples(
-                [sample[key] for sample in samples],
+                [own[key] for own in parts],
                 {name: _option_at(option, key) for name, option in options.items()},
                 f"{path}[{key!r}]",
             )
             for key in keys
         }
-        if isinstance(model, Mapping):
-            return _like(model, children)
         # As in PyTorch's own loader, a plain tuple becomes a list.
-        return _like(model if hasattr(model, "_fields") else [], list(children.values()))
+        return Branch.like([] if type(samples[0]) is tuple else samples[0], children)
 
-    def add_tensors(self, batch: Any) -> Any:
-        """For what the user's collate_fn returned."""
+    def _add_tensor(self, tensor: Any) -> Any:
+        if tensor.is_nested:
+            index = self._add(tensor, "", {})
+            offsets = tensor.offsets() if tensor.layout == torch.jagged else tensor
+            return Nested(index, self._offsets_fields.setdefault(id(offsets), index))
+        # In the order of its memory, which keeps channels_last and spares a transposition.
+        order = list(range(tensor.ndim))
+        if not tensor.is_contiguous():
+            by_stride = sorted(order, key=lambda axis: -tensor.stride(axis))
+            order = by_stride if tensor.permute(by_stride).is_contiguous() else order
+        index = self._add([tensor.permute(order)], "", {"layout": "padded"})
+        return Dense(index, tuple(order.index(axis) for axis in range(tensor.ndim)))
 
-        def take(leaf: Any) -> Any:
-            if not isinstance(leaf, torch.Tensor) or not _can_pack(leaf):
-                return leaf
+    def add_result(self, result: Any) -> Any:
+        if isinstance(result, torch.Tensor) and _can_pack(result):
             try:
-                if leaf.is_nested:
-                    return self._add(leaf, "", "nested", {})
-                return self._add([leaf], "", "first", {"layout": "padded"})
+                return self._add_tensor(result)
             except (TypeError, ValueError):
-                return leaf  # a dtype or a rank that batches lack
-
-        return map_leaves(batch, take)
-
-
-def assemble(
-    skeleton: Any,
-    memory: HostMemory | DeviceMemory | None,
-    parts: Sequence[_core.Parts],
-    finish: Callable[[Any], Any],
-) -> Any:
-    """`finish` gets the leaves of a collate_fn's result that were not packed."""
-
-    def fill(leaf: Any) -> Any:
-        if isinstance(leaf, Untouched):
-            return leaf.value
-        if not isinstance(leaf, Slot):
-            return finish(leaf)
-        assert memory is not None
-        batch = Batch._of(memory, leaf.index, parts[leaf.index], as_torch=True)
-        if leaf.form == "batch":
-            return batch
-        if leaf.form == "nested":
-            return batch.to_torch()
-        return batch.values[0] if leaf.form == "first" else batch.values
-
-    return map_leaves(skeleton, fill)
-
-
-def collate(
-    samples: Any, collate_fn: Callable[[Any], Any] | None, options: dict[str, Any]
-) -> tuple[Collated, Any]:
-    collated = Collated()
-    if collate_fn is not None:
-        return collated, collated.add_tensors(collate_fn(samples))
-    return collated, collated.add_samples(samples, options)
+                return Unpacked(result)  # a dtype or a rank that batches lack
+        children = None if hasattr(result, "pin_memory") else children_of(result)
+        if children is None:
+            return Unpacked(result) if hasattr(result, "pin_memory") else Untouched(result)
+        return Branch.like(result, {key: self.add_result(child) for key, child in children.items()})

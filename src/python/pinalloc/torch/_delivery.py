@@ -94,13 +94,16 @@ class Consumer:
         self._generation = 0
         self._generation_of_worker: dict[int, int] = {}
         self._arrived: dict[int, _core.Block] = {}
+        self._tickets = 0
+        self._last_spill = 0, 0
         self._warned = False
         board = _core.memfd_create("pinalloc-board")
         weakref.finalize(self, os.close, board)
         os.ftruncate(board, POSTING.size)
         self.address = Address(os.readlink("/proc/self"), board, os.fstat(board).st_ino)  # noqa: PTH115
         _consumers[self.address.inode] = self
-        self._make_room_for(batch_size)
+        if batch_size > 0:
+            self._make_room_for(batch_size)
 
     def _warn_once(self, cause: object) -> None:
         if not self._warned:
@@ -108,8 +111,6 @@ class Consumer:
             warnings.warn(f"pinalloc's loader is copying batches twice: {cause}", stacklevel=2)
 
     def _make_room_for(self, size: int) -> None:
-        if size <= self.batch_size * HEADROOM:
-            return
         self.batch_size = size
         try:
             ring = _core.Ring.create(self._pool._handle, int(size * HEADROOM) * self._places)
@@ -122,6 +123,20 @@ class Consumer:
             self.address.fd, POSTING.pack(self._generation, ring.fd, os.fstat(ring.fd).st_ino), 0
         )
 
+    def _note_spill(self, size: int) -> None:
+        """One outlier is no reason for a larger ring; two close together are."""
+        if size <= self.batch_size * HEADROOM:
+            return
+        earlier_size, earlier_ticket = self._last_spill
+        self._last_spill = size, self._tickets
+        if self.batch_size == 0:
+            self._make_room_for(size)
+        elif (
+            earlier_size > self.batch_size * HEADROOM
+            and self._tickets - earlier_ticket <= 2 * self._places
+        ):
+            self._make_room_for(min(size, earlier_size))
+
     def collect(self) -> None:
         """Also hands back the space of batches whose copies have finished."""
         for ring in self._rings.values():
@@ -129,6 +144,7 @@ class Consumer:
                 self._arrived[received[0]] = received[1]
 
     def take(self, ticket: Ticket) -> _core.Block | None:
+        self._tickets += 1
         self.collect()
         # A worker's tickets come in order, so it has none left for an older ring.
         self._generation_of_worker[ticket.worker] = ticket.generation
@@ -143,7 +159,7 @@ class Consumer:
         block = _core.Block.open_copy(self._pool._handle, ticket.spilled.numpy())
         ticket.spilled = None
         if not ticket.trouble:
-            self._make_room_for(ticket.size)
+            self._note_spill(ticket.size)
         return block
 
 
@@ -193,7 +209,9 @@ class Sender:
             trouble=self._trouble,
         )
         if fields and not (self._producer and self._producer.send(label, fields, PATIENCE_MS)):
-            pool = Pool(backend="host", threads=1, reserve=0, expandable=False, fraction=0.9)
+            pool = Pool(
+                backend="host", threads=1, reserve=0, expandable=False, inherit=False, fraction=0.9
+            )
             packed = torch.from_numpy(_core.Block.pack(pool._handle, fields).as_bytes(expose=False))
             # Now, so that a full /dev/shm is this batch's error and not lost in the queue's thread.
             ticket.spilled = packed.share_memory_()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,34 +13,35 @@ import torch.utils.data
 
 from pinalloc import _core, _gpus
 from pinalloc._fields import reworded
-from pinalloc._memory import DeviceMemory, HostMemory
-from pinalloc._nested import pack
+from pinalloc._memory import HostMemory
 from pinalloc._pool import Pool, pool_or_default
-from pinalloc.torch._collate import assemble, collate
+from pinalloc.torch._collate import Collator
 from pinalloc.torch._delivery import Address, Arrival, Consumer, Sender
+from pinalloc.torch._skeleton import Filler
 
 # Beyond these the loader waits for the GPU, or their space would crowd out the workers.
 UPLOADS_IN_FLIGHT = 2
+COLLATE_FN_POSITION = 6
 
 
 @dataclass
 class _Packer:
-    """The collate_fn that PyTorch sees."""
+    """The collate_fn that PyTorch sees. It packs for an address in a worker, or else in a pool."""
 
-    collate_fn: Callable[[Any], Any] | None
-    options: dict[str, Any]
-    address: Address | None
+    collator: Collator
+    place: Address | Pool
     sender: Sender | None = None
 
     def __call__(self, samples: Any) -> Any:
-        collated, skeleton = collate(samples, self.collate_fn, self.options)
-        if self.address is None:
-            return collated, skeleton
-        if self.sender is None:
-            worker = torch.utils.data.get_worker_info()
-            self.sender = Sender(self.address, worker.id, worker.num_workers)
+        collated, skeleton = self.collator(samples)
+        fields = tuple(collated.fields)
         try:
-            return self.sender.send(tuple(collated.fields), skeleton)
+            if isinstance(self.place, Pool):
+                return skeleton, _core.Block.pack(self.place._handle, fields) if fields else None
+            if self.sender is None:
+                worker = torch.utils.data.get_worker_info()
+                self.sender = Sender(self.place, worker.id, worker.num_workers)
+            return self.sender.send(fields, skeleton)
         except (ValueError, OverflowError) as error:
             raise reworded(error, collated.names) from None
 
@@ -54,60 +56,40 @@ class _Epoch(Iterator[Any]):
     def __len__(self) -> int:
         return len(self._loader)
 
+    def _next_packed(self) -> tuple[Any, _core.Block | None]:
+        if self._consumer is None:
+            skeleton, block = next(self._source)
+            return skeleton, block
+        self._consumer.collect()
+        arrival: Arrival = next(self._source)
+        self._loader._batch_bytes = self._consumer.batch_size
+        if arrival.error is not None:
+            raise arrival.error
+        return arrival.ticket.skeleton, arrival.block
+
     def __next__(self) -> Any:
-        if self._consumer is not None:
-            self._consumer.collect()
         try:
-            result = next(self._source)
+            skeleton, block = self._next_packed()
         except StopIteration:
             self._source, self._consumer = iter(()), None
             self._uploads.clear()
             raise
         gpu = _gpus.find_gpu(self._loader.device, prefer_torch=True)
-        if isinstance(result, Arrival):
-            skeleton, memory = result.ticket.skeleton, self._place(result, gpu)
-            parts = result.block.parts() if result.block else []
-        else:
-            collated, skeleton = result
-            fields = tuple(collated.fields)
-            memory, parts = (
-                pack(fields, collated.names, gpu, self._loader._pool) if fields else (None, [])
-            )
-        return assemble(skeleton, memory, parts, lambda leaf: _finish(leaf, gpu))
-
-    def _place(self, arrival: Arrival, gpu: _gpus.Gpu | None) -> HostMemory | DeviceMemory | None:
-        if arrival.error is not None:
-            raise arrival.error
-        if arrival.block is None or self._consumer is None:
-            return None
-        self._loader._batch_bytes = self._consumer.batch_size
-        memory = HostMemory(arrival.block, self._loader._pool)
-        if gpu is None:
-            return memory
-        uploaded = memory.upload(gpu, 0, arrival.block.size)
-        self._uploads.append(arrival.block)
-        if len(self._uploads) > UPLOADS_IN_FLIGHT:
-            self._uploads.popleft().wait()
-        return uploaded
-
-
-def _finish(leaf: Any, gpu: _gpus.Gpu | None) -> Any:
-    """Treats what could not be packed as PyTorch's loader would."""
-    if (
-        hasattr(leaf, "pin_memory")
-        and not getattr(leaf, "is_cuda", False)
-        and torch.cuda.is_available()
-    ):
-        leaf = leaf.pin_memory()
-    return leaf.to(gpu.index, non_blocking=True) if gpu and hasattr(leaf, "to") else leaf
+        memory = HostMemory(block, pool_or_default(self._loader.pool)) if block else None
+        batch = Filler(memory, gpu).fill(skeleton)
+        if gpu and block:
+            self._uploads.append(block)
+            if len(self._uploads) > UPLOADS_IN_FLIGHT:
+                self._uploads.popleft().wait()
+        return batch
 
 
 class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
     """torch.utils.data.DataLoader for ragged samples. Batches are pinned whatever `pin_memory` is.
 
-    Samples may be tuples or dicts, to any depth. Each array or list of numbers in them becomes a
-    `pinalloc.Batch`, each number a tensor, and the rest, such as strings, a list. With a
-    `collate_fn`, the tensors of its result are packed and delivered as they were.
+    Samples may be tuples, dicts or dataclasses, to any depth. Each array or list of numbers in
+    them becomes a `pinalloc.Batch`, each number a tensor, and the rest, such as strings, a list.
+    With a `collate_fn`, the tensors of its result are packed and delivered as they were.
 
     Args:
         device: Such as "cuda": batches arrive there, uploaded on its current stream.
@@ -135,38 +117,39 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         self.offsets_dtype = offsets_dtype
         self.pad_value = pad_value
         self.pool = pool
-        self._consumer: Consumer | None = None  # of persistent workers
+        positional = arguments[COLLATE_FN_POSITION:]
+        self._has_collate_fn = (
+            positional[0] if positional else named.get("collate_fn")
+        ) is not None
+        self._persistent: tuple[Any, Consumer | None] | None = None
         self._batch_bytes = 0
-        self._packing()
+        self._make_collator()
 
-    @property
-    def _pool(self) -> Pool:
-        return pool_or_default(self.pool)
-
-    def _packing(self) -> _Packer:
+    def _make_collator(self) -> Collator:
         options = {
             name: getattr(self, name) for name in ("layout", "dtype", "offsets_dtype", "pad_value")
         }
-        if self.collate_fn is torch.utils.data.default_collate:
-            return _Packer(None, options, None)
+        if self.collate_fn is torch.utils.data.default_collate and not self._has_collate_fn:
+            return Collator(None, options)
         for name, option in options.items():
             if option is not None:
                 raise ValueError(f"{name} has no effect with a collate_fn, or with batch_size=None")
-        return _Packer(self.collate_fn, options, None)
+        return Collator(self.collate_fn, options)
+
+    def _make_twin(self) -> tuple[Any, Consumer | None]:
+        """A copy for PyTorch to iterate, so that this loader's attributes stay the user's."""
+        pool = pool_or_default(self.pool)
+        consumer = None
+        if self.num_workers > 0:
+            consumer = Consumer(pool, self.num_workers, self.prefetch_factor, self._batch_bytes)
+        twin = copy.copy(self)
+        twin.collate_fn = _Packer(self._make_collator(), consumer.address if consumer else pool)
+        twin.pin_memory = False
+        return twin, consumer
 
     def __iter__(self) -> Iterator[Any]:
         _gpus.find_gpu(self.device, prefer_torch=True)  # fails before workers start
-        packer = self._packing()
-        consumer = self._consumer
-        if consumer is None and self.num_workers > 0:
-            consumer = Consumer(
-                self._pool, self.num_workers, self.prefetch_factor, self._batch_bytes
-            )
-            self._consumer = consumer if self.persistent_workers else None
-        packer.address = consumer.address if consumer else None
-        own = self.__dict__["collate_fn"], self.__dict__["pin_memory"]
-        self.collate_fn, self.pin_memory = packer, False
-        try:
-            return _Epoch(self, super().__iter__(), consumer)
-        finally:
-            self.collate_fn, self.pin_memory = own
+        twin, consumer = self._persistent or self._make_twin()
+        if self.persistent_workers:
+            self._persistent = twin, consumer
+        return _Epoch(self, torch.utils.data.DataLoader.__iter__(twin), consumer)

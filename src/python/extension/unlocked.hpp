@@ -1,0 +1,35 @@
+#ifndef PIN_PYTHON_UNLOCKED_HPP
+#define PIN_PYTHON_UNLOCKED_HPP
+
+#include <Python.h>
+
+#include <unistd.h>
+
+namespace pin_python {
+
+// Gives up the GIL for a scope.
+class Unlocked {
+  public:
+    Unlocked() : thread_(PyEval_SaveThread()) {}
+    Unlocked(const Unlocked &) = delete;
+    Unlocked &operator=(const Unlocked &) = delete;
+
+    // Once Python is exiting, it ends a daemon thread here with pthread_exit(). Unwinding through
+    // our frames would abort the process, so the thread stays where it is.
+    ~Unlocked() {
+        try {
+            PyEval_RestoreThread(thread_);
+        } catch (...) {
+            for (;;) {
+                pause();
+            }
+        }
+    }
+
+  private:
+    PyThreadState *thread_;
+};
+
+} // namespace pin_python
+
+#endif

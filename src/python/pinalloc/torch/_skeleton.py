@@ -1,0 +1,147 @@
+"""A batch's structure, with stand-ins for its leaves, and filling it once the bytes are pinned."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pinalloc._batch import Batch
+from pinalloc._gpus import Gpu
+from pinalloc._memory import HostMemory
+
+# A tensor with less than this share of its batch gets its own memory, so that a program that keeps
+# labels does not keep every batch.
+SMALL_SHARE = 1 / 8
+
+
+@dataclass(frozen=True)
+class Ragged:
+    field: int
+
+
+@dataclass(frozen=True)
+class Nested:
+    field: int
+    offsets_field: int  # the first whose tensor had the same offsets
+
+
+@dataclass(frozen=True)
+class Dense:
+    field: int
+    axes: tuple[int, ...] | None = (
+        None  # if the field has one item: the permutation that restores it
+    )
+
+
+@dataclass(frozen=True)
+class Untouched:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    """From a collate_fn. It may know how to pin and move itself."""
+
+    value: Any
+
+
+def children_of(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, (tuple, list)):
+        return dict(enumerate(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A container is made only from real leaves, since its constructor may look at them."""
+
+    empty: Any  # a mapping or a dataclass to copy and fill, or the type of a sequence
+    children: dict[Any, Any]
+
+    @staticmethod
+    def like(model: Any, children: dict[Any, Any]) -> Branch:
+        if isinstance(model, (tuple, list)):
+            plain = tuple if isinstance(model, tuple) else list
+            return Branch(type(model) if hasattr(model, "_fields") else plain, children)
+        if isinstance(model, Mapping) and not isinstance(model, MutableMapping):
+            model = {}
+        return Branch(Branch(model, {}).filled(dict.fromkeys(children)), children)
+
+    def filled(self, leaves: dict[Any, Any]) -> Any:
+        if isinstance(self.empty, type):
+            is_named = hasattr(self.empty, "_fields")
+            return self.empty(*leaves.values()) if is_named else self.empty(leaves.values())
+        container = copy.copy(self.empty)
+        assign: Callable[[Any, Any, Any], None] = (
+            type(container).__setitem__
+            if isinstance(container, MutableMapping)
+            else object.__setattr__
+        )
+        for key, leaf in leaves.items():
+            assign(container, key, leaf)
+        return container
+
+
+class Filler:
+    """On a GPU each field has its own buffer, filled on the current stream."""
+
+    def __init__(self, memory: HostMemory | None, gpu: Gpu | None) -> None:
+        self._pinned = memory
+        self._parts = memory.block.parts() if memory else []
+        self._gpu = gpu
+        self._offsets: dict[int, Any] = {}
+
+    @property
+    def _memory(self) -> HostMemory:
+        assert self._pinned is not None, "a skeleton with fields has a block"
+        return self._pinned
+
+    def fill(self, node: Any) -> Any:
+        match node:
+            case Branch(children=children):
+                return node.filled({key: self.fill(child) for key, child in children.items()})
+            case Ragged(field):
+                return self._batch(field)
+            case Nested(field, offsets_field):
+                batch = self._batch(field)
+                if batch.layout == "jagged":
+                    batch._torch_offsets = self._offsets.setdefault(offsets_field, batch.offsets)
+                return batch.to_torch()
+            case Dense(field, axes):
+                return self._dense(field, axes)
+            case Unpacked(value):
+                return self._as_pytorch_would(value)
+        return node.value
+
+    def _batch(self, field: int) -> Batch:
+        batch = Batch._of(self._memory, field, self._parts[field], as_torch=True)
+        return batch._uploaded(self._memory, self._gpu) if self._gpu else batch
+
+    def _dense(self, field: int, axes: tuple[int, ...] | None) -> Any:
+        parts = self._parts[field]
+        at, size = parts.values_at, parts.values_bytes
+        memory: Any = self._memory
+        if self._gpu:
+            memory = memory.upload(self._gpu, at, at + size)
+        elif size < memory.block.size * SMALL_SHARE:
+            memory, at = memory.copy(at, size), 0
+        if axes is None:
+            return memory.array(at, parts.dtype, parts.shape, as_torch=True)
+        return memory.array(at, parts.dtype, parts.shape[1:], as_torch=True).permute(axes)
+
+    def _as_pytorch_would(self, value: Any) -> Any:
+        on_host = not getattr(value, "is_cuda", False)
+        if hasattr(value, "pin_memory") and on_host and torch.cuda.is_available():
+            value = value.pin_memory()
+        if self._gpu and hasattr(value, "to"):
+            value = value.to(torch.device("cuda", self._gpu.index))
+        return value
