@@ -36,7 +36,10 @@ void Field::add(const Item &item, size_t count) {
         in_c_order &= static_cast<uint64_t>(strides[axis]) == dense;
         dense *= static_cast<uint64_t>(shape[axis]);
     }
-    items_.push_back({item.data, shape, in_c_order ? nullptr : strides});
+    pin_tensor &added = items_.emplace_back();
+    added.data = item.data;
+    added.shape = shape;
+    added.strides = in_c_order ? nullptr : strides;
     field_.count = items_.size();
 }
 

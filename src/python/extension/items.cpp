@@ -153,7 +153,8 @@ bool ItemReader::read_buffer(nb::handle object, Item &item) {
     return true;
 }
 
-bool ItemReader::read(nb::handle object, Item &item) {
+// Flat, since calls between its small steps would take longer than the steps.
+__attribute__((flatten)) bool ItemReader::read(nb::handle object, Item &item) {
     try {
         if (!type_.is_type_of(object)) {
             type_ = ItemType::of(object);
