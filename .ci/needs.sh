@@ -42,6 +42,7 @@ need_build_tools() {
 # Sets `python` and `pip` to those of build/python, which has PyTorch and what the tests use.
 need_python_environment() {
     python=build/python/bin/python
+    export PIP_ROOT_USER_ACTION=ignore
     pip="$python -m pip --quiet --disable-pip-version-check"
     [ ! -f build/python/complete ] || return 0
     rm -rf build/python

@@ -79,7 +79,7 @@ static int device_of_local_rank(int otherwise, int count) {
     const char *text = getenv("LOCAL_RANK");
     char *end = NULL;
     long rank = text != NULL ? strtol(text, &end, 10) : -1;
-    return rank >= 0 && end != text && *end == '\0' ? (int)(rank % count) : otherwise;
+    return rank >= 0 && count > 0 && end != text && *end == '\0' ? (int)(rank % count) : otherwise;
 }
 
 /* A thread that has never used CUDA is on device 0 by default, not by choice. If the process is at
