@@ -85,7 +85,7 @@ def _redeem(state: dict[str, Any]) -> Arrival:
 
 class Consumer:
     def __init__(self, pool: Pool, workers: int, prefetch: int, batch_size: int) -> None:
-        """`batch_size` is the largest, in bytes, that an earlier epoch saw."""
+        """`batch_size` is what an earlier epoch sized its ring for, in bytes, or 0."""
         self.batch_size = 0
         self._pool = pool
         self._workers = workers
