@@ -91,6 +91,7 @@ pinalloc_test(core/inspect host fake gpu)
 set_tests_properties(core.inspect.gpu PROPERTIES RUN_SERIAL ON)
 pinalloc_test(core/placement host)
 pinalloc_test(core/faults fake)
+set_tests_properties(core.faults.fake PROPERTIES TIMEOUT 600) # it is slow under TSan
 if(TARGET core_faults_fake)
   foreach(call malloc calloc aligned_alloc free mmap munmap pthread_create)
     target_link_options(core_faults_fake PRIVATE LINKER:--wrap=${call})
