@@ -7,8 +7,8 @@
 #include <pinalloc/block.h>
 #include <pinalloc/copy.h>
 
-pin_status pin_block_check_range(const pin_span *block, const char *host, size_t bytes,
-                                 pin_direction direction) {
+static pin_status check_range(const pin_span *block, const char *host, size_t bytes,
+                              pin_direction direction) {
     size_t offset = (uintptr_t)host - (uintptr_t)block->base;
     if (bytes > pin_excess(block->requested, offset)) {
         return PIN_FAIL(PIN_ERR_INVALID,
@@ -19,6 +19,19 @@ pin_status pin_block_check_range(const pin_span *block, const char *host, size_t
         return PIN_FAIL(PIN_ERR_INVALID, "cannot copy into the range at %p: it is read-only",
                         (void *)block->base);
     }
+    return PIN_OK;
+}
+
+pin_status pin_block_hold_range(const char *host, size_t bytes, pin_direction direction,
+                                pin_span **out) {
+    pin_span *block = NULL;
+    PIN_TRY(pin_block_hold(host, &block));
+    pin_status status = check_range(block, host, bytes, direction);
+    if (status != PIN_OK) {
+        pin_pool_unhold(block);
+        return status;
+    }
+    *out = block;
     return PIN_OK;
 }
 
@@ -38,13 +51,7 @@ static pin_status begin_with(pin_transfer *transfer, pin_copy copy, pin_directio
                              pin_stream stream) {
     pin_span *block = NULL;
     PIN_TRY(check_pointers(copy, direction));
-    PIN_TRY(pin_block_hold(host_of(copy, direction), &block));
-    pin_status status =
-        pin_block_check_range(block, host_of(copy, direction), copy.bytes, direction);
-    if (status != PIN_OK) {
-        pin_pool_unhold(block);
-        return status;
-    }
+    PIN_TRY(pin_block_hold_range(host_of(copy, direction), copy.bytes, direction, &block));
     return pin_transfer_begin(transfer, block, stream, false);
 }
 
@@ -70,7 +77,7 @@ static pin_status track(pin_transfer *transfer, pin_copy copy, pin_direction dir
     pin_span *block = NULL;
     PIN_TRY(check_pointers(copy, direction));
     PIN_TRY(pin_transfer_add(transfer, host_of(copy, direction), &block));
-    return pin_block_check_range(block, host_of(copy, direction), copy.bytes, direction);
+    return check_range(block, host_of(copy, direction), copy.bytes, direction);
 }
 
 static pin_status name_copy(size_t index, pin_status status) {

@@ -62,10 +62,7 @@ static pin_status wait_for(const void *pointer, int timeout_ms, uint64_t grace) 
 }
 
 pin_status pin_wait(const void *inside_block, int timeout_ms) {
-    if (timeout_ms < -1) {
-        return PIN_FAIL(PIN_ERR_INVALID, "timeout_ms is %d: give 0 or more, or -1 for no end",
-                        timeout_ms);
-    }
+    PIN_TRY(pin_check_timeout(timeout_ms));
     return wait_for(inside_block, timeout_ms, 0);
 }
 

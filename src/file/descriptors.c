@@ -1,10 +1,10 @@
 #include "file/descriptors.h"
 
 #include "base/error.h"
+#include "os/fd_path.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -29,17 +29,6 @@ static int open_fd(const char *path, int mode) {
         fd = open(path, mode | O_CLOEXEC, 0666);
     } while (fd < 0 && errno == EINTR);
     return fd;
-}
-
-typedef struct fd_path {
-    char text[32];
-} fd_path;
-
-/* Names the same file, even after a rename or an unlink. */
-static fd_path path_of(int fd) {
-    fd_path path;
-    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
-    return path;
 }
 
 static pin_status check_kind(mode_t mode, const char *name) {
@@ -76,7 +65,7 @@ pin_status pin_descriptors_open(const char *path, const char *name, uint32_t fla
     }
     PIN_TRY(examine(out->buffered, name, out));
     if (flags & PIN_FILE_DIRECT) {
-        out->direct = open_fd(path_of(out->buffered).text, access_for(flags) | O_DIRECT);
+        out->direct = open_fd(pin_path_of_fd(out->buffered).text, access_for(flags) | O_DIRECT);
     }
     return PIN_OK;
 }
@@ -103,13 +92,13 @@ pin_status pin_descriptors_copy(int fd, const char *name, uint32_t flags, pin_de
     PIN_TRY(examine(fd, name, out));
     PIN_TRY(check_mode(mode, name, flags));
     int other_mode = access_for(flags) | (mode & (O_SYNC | O_DSYNC));
-    out->buffered =
-        (mode & O_DIRECT) ? open_fd(path_of(fd).text, other_mode) : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    out->buffered = (mode & O_DIRECT) ? open_fd(pin_path_of_fd(fd).text, other_mode)
+                                      : fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (out->buffered < 0) {
         return pin_fail_io("open a second descriptor for", name, errno);
     }
     if ((mode & O_DIRECT) || (flags & PIN_FILE_DIRECT)) {
-        out->direct = open_fd(path_of(fd).text, other_mode | O_DIRECT);
+        out->direct = open_fd(pin_path_of_fd(fd).text, other_mode | O_DIRECT);
     }
     return PIN_OK;
 }

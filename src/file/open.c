@@ -3,6 +3,7 @@
 #include "core/fork.h"
 #include "core/registry.h"
 #include "file/file.h"
+#include "os/fd_path.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -155,8 +156,7 @@ pin_status pin_file_from_fd(pin_pool *pool, int fd, uint32_t flags, pin_file **o
     }
     char name[LONGEST_NAME + 32];
     char path[LONGEST_NAME];
-    snprintf(name, sizeof name, "/proc/self/fd/%d", fd);
-    ssize_t length = readlink(name, path, sizeof path);
+    ssize_t length = readlink(pin_path_of_fd(fd).text, path, sizeof path);
     if (length > 0) {
         snprintf(name, sizeof name, "descriptor %d ('%.*s')", fd, (int)length, path);
     } else {

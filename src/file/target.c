@@ -6,19 +6,6 @@
 #include "core/recycle.h"
 #include "core/registry.h"
 
-static pin_status hold_block(const char *memory, size_t bytes, bool will_change, pin_span **out) {
-    pin_span *block = NULL;
-    PIN_TRY(pin_block_hold(memory, &block));
-    pin_status status =
-        pin_block_check_range(block, memory, bytes, will_change ? PIN_TO_HOST : PIN_TO_DEVICE);
-    if (status == PIN_OK) {
-        *out = block;
-    } else {
-        pin_pool_unhold(block);
-    }
-    return status;
-}
-
 /* The driver checks only single copies, and each of ours might fit in some allocation. */
 static pin_status check_extent(pin_device_range extent, const char *memory, size_t bytes) {
     size_t at = (uintptr_t)memory - extent.start;
@@ -38,7 +25,8 @@ pin_status pin_target_find(const pin_backend *backend, const char *memory, size_
                         (const void *)memory);
     }
     if (pin_map_find(memory) != NULL) {
-        return hold_block(memory, bytes, will_change, &target->block);
+        return pin_block_hold_range(memory, bytes, will_change ? PIN_TO_HOST : PIN_TO_DEVICE,
+                                    &target->block);
     }
     pin_device_range extent = {0, 0};
     if (backend->ops->extent_at != NULL) {

@@ -1,6 +1,7 @@
 #include "os/clock.h"
 
 #include "base/bits.h"
+#include "base/error.h"
 
 #include <sched.h>
 #include <time.h>
@@ -14,6 +15,14 @@ uint64_t pin_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * PIN_SECOND + (uint64_t)now.tv_nsec;
+}
+
+pin_status pin_check_timeout(int timeout_ms) {
+    if (timeout_ms < -1) {
+        return PIN_FAIL(PIN_ERR_INVALID, "timeout_ms is %d: give 0 or more, or -1 for no end",
+                        timeout_ms);
+    }
+    return PIN_OK;
 }
 
 pin_backoff pin_backoff_start(uint64_t timeout) {

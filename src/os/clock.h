@@ -2,6 +2,8 @@
 #ifndef PIN_OS_CLOCK_H
 #define PIN_OS_CLOCK_H
 
+#include <pinalloc/status.h>
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -12,6 +14,9 @@
 #define PIN_FOREVER UINT64_MAX
 
 uint64_t pin_now(void);
+
+/* A public call's `timeout_ms` is 0 or more, or -1 for no end. */
+pin_status pin_check_timeout(int timeout_ms);
 
 typedef struct pin_backoff {
     uint64_t start;

@@ -1,11 +1,11 @@
 #include "os/presence.h"
 
 #include "base/error.h"
+#include "os/fd_path.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <unistd.h>
 
 /* Held across a fork, so that the child knows every descriptor. No other is taken under it. */
@@ -35,17 +35,17 @@ __attribute__((constructor)) static void watch_for_forks(void) {
 }
 
 pin_status pin_presence_open(pin_presence *presence, int fd) {
-    char path[40];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    pin_fd_path path = pin_path_of_fd(fd);
     lock_list();
-    presence->fd = open(path, O_RDWR | O_CLOEXEC);
+    presence->fd = open(path.text, O_RDWR | O_CLOEXEC);
     int error = errno;
     if (presence->fd >= 0) {
         pin_list_append(&presences, &presence->link);
     }
     unlock_list();
     if (presence->fd < 0) {
-        return PIN_FAIL(PIN_ERR_IO, "cannot open %s: %s", path, pin_readable_errno(error).text);
+        return PIN_FAIL(PIN_ERR_IO, "cannot open %s: %s", path.text,
+                        pin_readable_errno(error).text);
     }
     return PIN_OK;
 }

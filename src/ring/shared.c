@@ -142,10 +142,7 @@ pin_status pin_ring_check_not_inherited(const pin_ring_view *view) {
 }
 
 pin_status pin_ring_begin_wait(const pin_ring_view *view, int timeout_ms, uint64_t *deadline) {
-    if (timeout_ms < -1) {
-        return PIN_FAIL(PIN_ERR_INVALID, "timeout_ms is %d: give 0 or more, or -1 for no end",
-                        timeout_ms);
-    }
+    PIN_TRY(pin_check_timeout(timeout_ms));
     *deadline = timeout_ms < 0 ? PIN_FOREVER : pin_now() + (uint64_t)timeout_ms * PIN_MILLISECOND;
     return pin_ring_check_not_inherited(view);
 }

@@ -119,11 +119,3 @@ unsigned sample_file_exercise(sample_file *sample, pin_file *file, char *memory,
     REQUIRE(sample_file_is_intact(sample));
     return routes;
 }
-
-size_t open_descriptors(void) {
-    size_t count = 0;
-    for (int fd = 0; fd < 1024; fd++) {
-        count += fcntl(fd, F_GETFD) >= 0;
-    }
-    return count;
-}

@@ -34,6 +34,4 @@ bool sample_file_arrived(const sample_file *sample, const char *memory, size_t o
  * them. Returns the routes that were taken, each as the bit 1 << route. */
 unsigned sample_file_exercise(sample_file *sample, pin_file *file, char *memory, size_t rounds);
 
-size_t open_descriptors(void);
-
 #endif

@@ -30,6 +30,7 @@ static size_t sleeping_workers(void) {
     size_t count = 0;
     DIR *tasks = opendir("/proc/self/task");
     REQUIRE(tasks != NULL);
+    /* cppcheck-suppress readdirCalled ; readdir_r() is deprecated */
     for (const struct dirent *task; (task = readdir(tasks)) != NULL;) {
         char name[300];
         char text[256];

@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import pinalloc
-from helpers import all_same, same
+from helpers import DEVICES, all_same, same
 
 DTYPES = [
     torch.bool,
@@ -23,7 +23,6 @@ DTYPES = [
     torch.complex64,
     torch.complex128,
 ]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def random_item(rng, shape, dtype):

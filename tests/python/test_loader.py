@@ -8,11 +8,9 @@ import pytest
 import torch
 
 import pinalloc
-from helpers import all_same, keep_busy, same
+from helpers import DEVICES, all_same, keep_busy, same
 from pinalloc.torch import DataLoader
 from samples import Pair, Ragged, Record, Stream, as_list, awkward, pad
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def check_batch(got, samples, device="cpu"):

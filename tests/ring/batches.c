@@ -2,10 +2,6 @@
 
 #include "base/error.h"
 
-#include <signal.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 size_t bytes_for(uint64_t sequence, size_t most) {
     return random_below(&sequence, 3) == 0 ? most : random_below(&sequence, most + 1);
 }
@@ -68,20 +64,5 @@ pin_producer *new_producer(int fd) {
 }
 
 pid_t start_child(void (*run)(void *), void *argument) {
-    fflush(NULL);
-    pid_t child = fork();
-    REQUIRE(child >= 0);
-    if (child == 0) {
-        signal(SIGSEGV, SIG_DFL);
-        alarm(120);
-        run(argument);
-        _exit(0);
-    }
-    return child;
-}
-
-int wait_for_child(pid_t child) {
-    int status = -1;
-    REQUIRE(waitpid(child, &status, 0) == child);
-    return status;
+    return fork_child(run, argument, 120);
 }

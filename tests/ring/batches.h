@@ -4,8 +4,6 @@
 
 #include "support/testing.h"
 
-#include <sys/types.h>
-
 /* What a batch takes besides its values. */
 #define BATCH_OVERHEAD ((size_t)512)
 
@@ -24,8 +22,7 @@ pin_batch *take_batch(pin_ring *ring, uint64_t sequence, size_t bytes);
 pin_ring *new_ring(pin_pool *pool, size_t bytes, size_t largest_batch, pin_ring_order order);
 pin_producer *new_producer(int fd);
 
-/* Forks a child that runs the function and exits with 0. */
+/* With two minutes to run. */
 pid_t start_child(void (*run)(void *), void *argument);
-int wait_for_child(pid_t child);
 
 #endif

@@ -1,7 +1,6 @@
 /* Producers in processes of their own, however they are started, and nothing left afterwards. */
 #include "ring/batches.h"
 
-#include <dirent.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -25,18 +24,6 @@ static size_t count_lines_with(const char *path, const char *text) {
         count += strstr(line, text) != NULL;
     }
     fclose(file);
-    return count;
-}
-
-static size_t count_entries(const char *path) {
-    size_t count = 0;
-    DIR *folder = opendir(path);
-    if (folder != NULL) {
-        while (readdir(folder) != NULL) {
-            count++;
-        }
-        closedir(folder);
-    }
     return count;
 }
 
@@ -160,7 +147,7 @@ TEST(workers_from_a_fork_server) {
 TEST(fifty_rounds_leave_nothing) {
     pin_pool *pool = new_pool(NULL);
     run_forked(pool);
-    size_t descriptors = count_entries("/proc/self/fd");
+    size_t descriptors = open_descriptors();
     pin_leak_check *check = NULL;
     assert_ok(pin_leak_check_begin(&check));
     for (size_t round = 0; round < 50; round++) {
@@ -170,7 +157,7 @@ TEST(fifty_rounds_leave_nothing) {
     assert_ok(pin_leak_check_end(check, &leaks));
     free(leaks.report);
     assert_true(leaks.blocks == 0 && leaks.device_bytes <= 0);
-    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+    assert_int_equal(open_descriptors(), descriptors);
     assert_int_equal(count_lines_with("/proc/self/maps", "pinalloc-ring"), 0);
     assert_int_equal(count_lines_with("/proc/self/maps", "/dev/shm/pin"), 0);
     assert_int_equal(stats_of(pool).pinned_bytes, 0);

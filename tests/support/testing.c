@@ -2,6 +2,7 @@
 
 #include "os/textfile.h"
 
+#include <dirent.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -109,18 +110,39 @@ void join_thread(pthread_t thread) {
     REQUIRE(pthread_join(thread, NULL) == 0);
 }
 
-int run_in_child(void (*run)(void *), void *argument) {
+pid_t fork_child(void (*run)(void *), void *argument, unsigned most_seconds) {
     fflush(NULL);
     pid_t child = fork();
+    REQUIRE(child >= 0);
     if (child == 0) {
         signal(SIGSEGV, SIG_DFL);
-        alarm(60);
+        alarm(most_seconds);
         run(argument);
         _exit(0);
     }
+    return child;
+}
+
+int wait_for_child(pid_t child) {
     int status = -1;
-    REQUIRE(child > 0 && waitpid(child, &status, 0) == child);
+    REQUIRE(waitpid(child, &status, 0) == child);
     return status;
+}
+
+int run_in_child(void (*run)(void *), void *argument) {
+    return wait_for_child(fork_child(run, argument, 60));
+}
+
+size_t open_descriptors(void) {
+    size_t count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    REQUIRE(folder != NULL);
+    /* cppcheck-suppress readdirCalled ; readdir_r() is deprecated */
+    while (readdir(folder) != NULL) {
+        count++;
+    }
+    closedir(folder);
+    return count;
 }
 
 size_t footprint_of(const void *block) {

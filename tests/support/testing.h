@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include <cmocka.h>
 
@@ -76,8 +77,14 @@ uint64_t process_status(const char *key);
 pthread_t start_thread(void *(*run)(void *), void *argument);
 void join_thread(pthread_t thread);
 
-/* Runs in a forked child, and returns how it ended, as waitpid() tells it: 0 if it returned. */
+/* The child runs the function and exits with 0. Waiting gives its status, as waitpid() tells it. */
+pid_t fork_child(void (*run)(void *), void *argument, unsigned most_seconds);
+int wait_for_child(pid_t child);
+/* Both, with a minute to run. */
 int run_in_child(void (*run)(void *), void *argument);
+
+/* For comparing two moments: the count has a constant surplus. */
+size_t open_descriptors(void);
 
 /* The library's sizes, which are a step larger under a sanitizer. */
 size_t footprint_of(const void *block);

@@ -177,7 +177,6 @@ void bind_blocks(nb::module_ &module) {
         .def_static("pack", pack)
         .def_static("open_copy", open_copy)
         .def_prop_ro("size", &Block::size)
-
         .def_prop_ro("pinned",
                      [](const Block &block) { return pin_is_pinned(block.data(), block.size()); })
         .def("parts", parts_of)

@@ -16,7 +16,7 @@ namespace pin_python {
 namespace nb = nanobind;
 
 [[noreturn]] void raise_error(PyObject *type, const std::string &message);
-[[noreturn]] void raise_status(pin_status status, int system_error = 0);
+[[noreturn]] void raise_status(pin_status status, int system_error);
 
 inline void check(pin_status status) {
     if (status != PIN_OK) {

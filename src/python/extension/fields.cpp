@@ -8,16 +8,20 @@
 
 namespace pin_python {
 
+void Field::take_type_of(const Item &last_read) {
+    field_.dtype = last_read.dtype->id;
+    field_.ndim = last_read.ndim;
+    as_torch_ = reader_.read_a_tensor_last() || !is_in_numpy(*last_read.dtype);
+}
+
 // The first item decides the dtype and the rank, and makes room for all `count`.
 void Field::add(const Item &item, size_t count) {
     auto ndim = static_cast<size_t>(item.ndim);
     if (items_.empty()) {
-        field_.dtype = item.dtype->id;
-        field_.ndim = item.ndim;
+        take_type_of(item);
         items_.reserve(count);
         axes_.resize(2 * ndim * count);
         field_.items = items_.data();
-        as_torch_ = reader_.read_a_tensor_last() || !is_in_numpy(*item.dtype);
     } else if (item.dtype->id != field_.dtype) {
         throw BadItem{PyExc_TypeError, std::string("has dtype ") + item.dtype->name +
                                            ", but item 0 has " + dtype_name()};
@@ -72,9 +76,7 @@ void Field::add_slices(nb::object values, const int64_t *starts, const int64_t *
     } catch (const BadItem &bad) {
         raise_error(bad.type, name + "the array of values " + bad.cause);
     }
-    field_.dtype = whole.dtype->id;
-    field_.ndim = whole.ndim;
-    as_torch_ = reader_.read_a_tensor_last() || !is_in_numpy(*whole.dtype);
+    take_type_of(whole); // there may be no slices
     Item slice = whole;
     for (size_t i = 0; i < count; i++) {
         if (starts[i] < 0 || lengths[i] < 0 || lengths[i] > whole.shape[0] - starts[i]) {

@@ -25,6 +25,7 @@ class Field {
     }
 
   private:
+    void take_type_of(const Item &last_read);
     void add(const Item &item, size_t count);
 
     nb::object source_;

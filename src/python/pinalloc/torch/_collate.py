@@ -133,8 +133,9 @@ class Collated:
     ) -> Branch:
         _check_keys(options, keys, path)
         parts = [children_of(sample) or {} for sample in samples]
+        wanted = set(keys)
         for i, own in enumerate(parts):
-            if own.keys() != set(keys):
+            if own.keys() != wanted:
                 raise ValueError(
                     f"sample{path}: item {i} has the parts {list(own)}, not {keys}. Give numbers "
                     'as a list or an array, or pass this through with layout="list"'
@@ -169,7 +170,9 @@ class Collated:
                 return self._add_tensor(result)
             except (TypeError, ValueError):
                 return Unpacked(result)  # a dtype or a rank that batches lack
-        children = None if hasattr(result, "pin_memory") else children_of(result)
+        if hasattr(result, "pin_memory"):
+            return Unpacked(result)
+        children = children_of(result)
         if children is None:
-            return Unpacked(result) if hasattr(result, "pin_memory") else Untouched(result)
+            return Untouched(result)
         return Branch.like(result, {key: self.add_result(child) for key, child in children.items()})

@@ -33,9 +33,8 @@ class Nested:
 @dataclass(frozen=True)
 class Dense:
     field: int
-    axes: tuple[int, ...] | None = (
-        None  # if the field has one item: the permutation that restores it
-    )
+    # If the field has one item: the permutation that restores it.
+    axes: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
