@@ -1,6 +1,11 @@
 /* Options text. An input is the text for pin_pool_create(), then '|' and the text for
  * pin_pool_configure(); with no '|', the same text goes to both. */
+#include "core/options.h"
 #include "fuzz/fuzz.h"
+#include "os/pages.h"
+
+/* `reserve` really pins, so a larger one is parsed and then overridden. */
+#define LARGEST_RESERVE (64 * KIB)
 
 typedef struct settings {
     char text[PIN_OPTIONS_CAPACITY];
@@ -19,8 +24,20 @@ static void check_settings(pin_pool *pool, const settings *expected) {
     assert_int_equal(now.limit_bytes, expected->limit_bytes);
 }
 
+/* 0 if the text is refused. */
+static uint64_t reserve_of(const char *text) {
+    pin_options parsed;
+    return pin_options_for_new_pool(text, &parsed) == PIN_OK ? (uint64_t)parsed.reserve : 0;
+}
+
 static void check_text_makes_a_twin(const settings *original) {
-    pin_pool *twin = new_pool(original->text);
+    pin_pool *twin = NULL;
+    pin_status status = pin_pool_create(original->text, &twin);
+    if (status != PIN_OK) {
+        assert_fails(status, PIN_ERR_OUT_OF_MEMORY, "reserve");
+        REQUIRE(pin_round_up(reserve_of(original->text), PIN_HUGE_PAGE) > original->limit_bytes);
+        return;
+    }
     check_settings(twin, original);
     end_pool(twin);
 }
@@ -61,14 +78,19 @@ static void check_configure(pin_pool *pool, const char *change) {
 /* The last value wins, which keeps the pool off any GPU. */
 static pin_pool *create_on_host(const char *options) {
     char *text = NULL;
-    REQUIRE(asprintf(&text, "%s,backend=host", options) >= 0);
+    uint64_t reserve = pin_min(reserve_of(options), LARGEST_RESERVE);
+    REQUIRE(asprintf(&text, "%s,backend=host,reserve=%zu", options, (size_t)reserve) >= 0);
     pin_pool *pool = NULL;
     pin_status status = pin_pool_create(text, &pool);
     free(text);
     if (status == PIN_OK) {
         return pool;
     }
-    check_refusal(status);
+    if (status == PIN_ERR_OUT_OF_MEMORY && reserve > 0) {
+        assert_fails(status, PIN_ERR_OUT_OF_MEMORY, "limit");
+    } else {
+        check_refusal(status);
+    }
     assert_null(pool);
     return new_pool("backend=host");
 }
