@@ -8,8 +8,11 @@ add_library(pinalloc_bench_core STATIC
   alloc_scaling.c
   alloc_speed.c
   bench.c
+  ceilings.c
+  ceilings_memory.c
   cgroup.c
   commands.c
+  cost.c
   device_host.c
   disk.c
   doctor.c
@@ -21,6 +24,8 @@ add_library(pinalloc_bench_core STATIC
   figure.c
   file.c
   footprint.c
+  idle.c
+  layouts.c
   loader.c
   machine.c
   nested.c
@@ -37,8 +42,14 @@ add_library(pinalloc_bench_core STATIC
   soak_steps.c
   sources.c
   streams_host.c
+  sweep.c
+  sweep_callers.c
+  sweep_cores.c
+  team.c
   transfer.c
   trial.c
+  trial_check.c
+  trial_timing.c
   warm_pages.c
   ways.c
   workload.c)

@@ -20,17 +20,9 @@ enum {
 
 /* Items always come from main memory, because the sources rotate. */
 static figure time_batch(const bench *run, sources *items, size_t count, size_t item_bytes) {
-    workload load = {.name = "scaling",
-                     .dtype = PIN_UINT8,
-                     .element_bytes = 1,
-                     .row_elements = 1,
-                     .batch_items = count};
-    if (!lengths_allocate(&load.rows, count)) {
-        report_error("no memory for %zu lengths", count);
+    workload load;
+    if (!workload_of_equal_items("scaling", count, item_bytes, &load)) {
         return (figure){0};
-    }
-    for (size_t i = 0; i < count; i++) {
-        load.rows.values[i] = (int64_t)item_bytes;
     }
     trial job;
     figure seconds = {0};

@@ -2,9 +2,9 @@
 #include "alloc.h"
 
 #include "machine.h"
+#include "team.h"
 #include "warm_pages.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -28,24 +28,17 @@ typedef struct race {
     void *state;
     size_t bytes;
     double seconds;
+    size_t pairs[MAX_THREADS]; /* 0 after a failure */
+    double elapsed[MAX_THREADS];
     atomic_size_t ready;
-    atomic_bool started;
 } race;
 
-typedef struct racer {
-    race *shared;
-    pthread_t thread;
-    size_t pairs; /* 0 after a failure */
-    double seconds;
-} racer;
-
-static void *run_racer(void *argument) {
-    racer *self = argument;
-    race *shared = self->shared;
+static void run_racer(team *crew, size_t member) {
+    race *shared = crew->argument;
     bool ok =
         shared->target->enter_thread() && shared->contender->cycle(shared->state, shared->bytes, 4);
     atomic_fetch_add(&shared->ready, 1);
-    while (!atomic_load(&shared->started)) {
+    while (atomic_load(&shared->ready) < crew->size) {
         sched_yield();
     }
     size_t pairs = 0;
@@ -57,37 +50,22 @@ static void *run_racer(void *argument) {
         pairs += count;
         elapsed = seconds_now() - start;
     }
-    self->pairs = ok ? pairs : 0;
-    self->seconds = elapsed;
-    return NULL;
+    shared->pairs[member] = ok ? pairs : 0;
+    shared->elapsed[member] = elapsed;
 }
 
 /* The mean time of one pair as a thread sees it. */
 static bool run_race(race *shared, size_t threads, double *nanoseconds) {
-    racer racers[MAX_THREADS];
+    team crew;
     atomic_store(&shared->ready, 0);
-    atomic_store(&shared->started, false);
-    size_t running = 0;
-    for (; running < threads; running++) {
-        racers[running] = (racer){.shared = shared};
-        int error = pthread_create(&racers[running].thread, NULL, run_racer, &racers[running]);
-        if (error) {
-            report_error("cannot start a thread: %s", strerror(error));
-            break;
-        }
-    }
-    while (atomic_load(&shared->ready) < running) {
-        sched_yield();
-    }
-    atomic_store(&shared->started, true);
-    bool ok = running == threads;
+    bool ok = team_start(&crew, threads, run_racer, shared);
+    team_stop(&crew);
     double seconds = 0;
     double pairs = 0;
-    for (size_t i = 0; i < running; i++) {
-        pthread_join(racers[i].thread, NULL);
-        ok = ok && racers[i].pairs > 0;
-        seconds += racers[i].seconds;
-        pairs += (double)racers[i].pairs;
+    for (size_t i = 0; i < crew.size; i++) {
+        ok = ok && shared->pairs[i] > 0;
+        seconds += shared->elapsed[i];
+        pairs += (double)shared->pairs[i];
     }
     *nanoseconds = ok ? seconds / pairs * 1e9 : 0;
     return ok;
@@ -196,7 +174,7 @@ static void report_small_copy_row(const char *label, double *ours, double *bare,
     figure with_pool = figure_of_samples(ours, rounds);
     figure without = figure_of_samples(bare, rounds);
     report_row(label, (figure[]){with_pool, without,
-                                 figure_at_most(figure_ratio(with_pool, without), 1.5)});
+                                 figure_at_most(figure_ratio(with_pool, without), 1.25)});
 }
 
 void alloc_report_small_copies(const bench *run) {

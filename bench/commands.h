@@ -20,6 +20,11 @@ extern const command commands[];
 
 void run_transfer(const struct bench *run);
 void run_nested(const struct bench *run);
+void run_idle(const struct bench *run);
+void run_layouts(const struct bench *run);
+void run_cost(const struct bench *run);
+void run_sweep(const struct bench *run);
+void run_ceilings(const struct bench *run);
 void run_pages(const struct bench *run);
 void run_loader(const struct bench *run);
 void run_file(const struct bench *run);

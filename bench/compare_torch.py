@@ -14,7 +14,6 @@ import importlib.metadata
 import importlib.util
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,15 +23,14 @@ from pathlib import Path
 try:
     import torch
 except ImportError:
-    sys.exit("compare_torch.py needs PyTorch built for CUDA: pip install torch")
+    sys.exit("compare_torch.py needs PyTorch: pip install torch")
 
+from compare_batches import HAS_PACKAGE, Comparison
 from figures import Figure, Record, Report
-from torch_ways import WAYS, Send, Sources, Workload, WrongResultError, time_alone
+from torch_ways import HAS_GPU, Sources, Workload, WrongResultError
 
 HERE = Path(__file__).resolve().parent
-HAS_PACKAGE = importlib.util.find_spec("pinalloc") is not None
-NESTED_TARGET = 2.5
-PYTHON_TARGET = 2.0
+ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 ALLOCATOR_TARGET = 4.0
 FILE_TARGET = 2.0
 ALLOCATOR_BYTES = 4096
@@ -53,52 +51,6 @@ def run_bench(command: list[str], scratch: Path, report: Report) -> None:
         report.records += read_records(path.read_text(encoding="utf-8"))
     if status != 0:
         report.error(f"pinalloc-bench ended with status {status}")
-
-
-def tune_and_time(load: Workload, sources: Sources, send: Send) -> tuple[int, Figure]:
-    """Screens thread counts, then times the best afresh so that a lucky sample cannot win."""
-
-    def sample(threads: int, seconds: float, least: int, checked: bool = False) -> list[float]:
-        torch.set_num_threads(threads)
-        return time_alone(load, sources, send, seconds=seconds, least=least, checked=checked)
-
-    cores = len(os.sched_getaffinity(0))
-    sample(cores, 0.1, 1)  # fills PyTorch's caches of pinned and device memory
-    counts = sorted({cores, max(cores // 2, 1), min(cores, 4), 1}, reverse=True)
-    best = min(counts, key=lambda threads: statistics.median(sample(threads, 0.1, 1)))
-    return best, Figure.of(sample(best, 0.4, 3, checked=True))
-
-
-def compare_workload(load: Workload, sources: Sources, report: Report) -> None:
-    ours = report.find(f"nested.{load.name}", "pin_nested_to_device", "alone_us")
-    if ours is None:
-        return
-    table = f"torch.nested.{load.name}"
-    print(f"\nPyTorch, {load.name}: one batch alone, us", flush=True)
-    from_python = None
-    if HAS_PACKAGE:
-        from python_package import time_pin_nested
-
-        from_python = time_pin_nested(load, sources)
-    times = []
-    for name, make_sender in WAYS.items():
-        try:
-            threads, figure = tune_and_time(load, sources, make_sender(load))
-        except (RuntimeError, TypeError, ValueError, WrongResultError) as error:
-            report.error(f"{load.name}, {name}: {error}")
-            continue
-        report.figure(table, f"{name}, threads={threads}", "alone_us", figure)
-        times.append(figure)
-    report.figure(table, "pin_nested_to_device", "alone_us", ours)
-    if from_python:
-        report.figure(table, "pinalloc.pin_nested", "alone_us", from_python)
-    if times:
-        best = min(times, key=lambda figure: figure.median)
-        report.figure(table, "times as fast as the best", "speedup", best.over(ours), NESTED_TARGET)
-        if from_python:
-            report.figure(
-                table, "the same, from Python", "speedup", best.over(from_python), PYTHON_TARGET
-            )
 
 
 def build_allocator_timer(scratch: Path) -> ctypes.CDLL:
@@ -187,27 +139,39 @@ def compare_file(checkpoint: Path, report: Report) -> None:
         report.figure(table, "times as fast as the best", "speedup", ours.over(best), FILE_TARGET)
 
 
+def compare_batches(workloads: list[Workload], quick: bool, report: Report) -> None:
+    if not report.has_table("nested.") and not report.has_table("layouts."):
+        return
+    warnings.filterwarnings("ignore", "The PyTorch API of nested tensors is in prototype")
+    comparison = Comparison(Sources(workloads), report, seconds=0.001 if quick else 0.1)
+    gc.disable()  # a collection over a batch's many tensors would count against PyTorch
+    for load in workloads:
+        comparison.run(load)
+        gc.collect()
+    gc.enable()
+
+
 def compare(
-    workloads: list[Workload], checkpoint: Path | None, scratch: Path, report: Report
+    workloads: list[Workload], checkpoint: Path | None, scratch: Path, quick: bool, report: Report
 ) -> None:
     pools = [record["text"] for record in report.records if record.get("key") == "pool"]
-    if not any("backend=cuda" in pool for pool in pools):
-        report.error("pinalloc-bench did not run on a GPU, so there is nothing to compare")
+    if any("backend=cuda" in pool for pool in pools) != HAS_GPU:
+        report.error(
+            "only one of pinalloc-bench and PyTorch uses a GPU, so they cannot be compared"
+        )
+        return
+    if not HAS_GPU:
+        report.fact("pytorch", f"{torch.__version__}, with no GPU: only batches are compared")
+        compare_batches(workloads, quick, report)
         return
     report.fact("pytorch", f"{torch.__version__}, on {torch.cuda.get_device_name()}")
+    settings = [f"{name}={os.environ[name]}" for name in ALLOCATOR_SETTINGS if name in os.environ]
+    report.fact("pytorch_conf", " ".join(settings) or "the allocator's defaults")
     torch.empty(1, pin_memory=True).to("cuda")  # starts CUDA
-    warnings.filterwarnings("ignore", "The PyTorch API of nested tensors is in prototype")
     compare_allocator(scratch, report)
     if checkpoint:
         compare_file(checkpoint, report)
-    if report.has_table("nested."):
-        sources = Sources(workloads)
-        gc.disable()  # a collection over a batch's many tensors would count against PyTorch
-        for load in workloads:
-            compare_workload(load, sources, report)
-            gc.collect()
-        gc.enable()
-        del sources
+    compare_batches(workloads, quick, report)
     if not HAS_PACKAGE:
         print(
             "compare_torch.py: skipped the Python package; `pip install .` adds it", file=sys.stderr
@@ -232,7 +196,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     )
     parser.add_argument(
         "--commands",
-        default="transfer,nested,alloc,file,loader",
+        default="transfer,nested,layouts,cost,alloc,file,loader",
         help="pinalloc-bench's commands (default: %(default)s)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every figure here")
@@ -241,8 +205,6 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
 
 def main() -> int:
     arguments, passed_on = parse_arguments()
-    if not torch.cuda.is_available():
-        sys.exit("PyTorch sees no GPU, so there is nothing to compare; bench/run works without one")
     command = [arguments.bench, *arguments.commands.split(","), *passed_on]
     try:
         listing = subprocess.run([*command, "--print-lengths"], stdout=subprocess.PIPE, check=True)
@@ -259,12 +221,12 @@ def main() -> int:
         # Not in /tmp, which may be memory and not a disk.
         with tempfile.TemporaryDirectory(prefix="compare-", dir=".") as folder:
             scratch = Path(folder).resolve()
-            wants_file = "file" in arguments.commands.split(",")
+            wants_file = HAS_GPU and "file" in arguments.commands.split(",")
             checkpoint = make_checkpoint(scratch, passed_on) if wants_file else None
             run_bench(
                 [*command, f"--file={checkpoint}"] if checkpoint else command, scratch, report
             )
-            compare(workloads, checkpoint, scratch, report)
+            compare(workloads, checkpoint, scratch, "--quick" in passed_on, report)
     finally:
         if arguments.json:
             lines = ",\n".join(json.dumps(record) for record in report.records)

@@ -1,18 +1,32 @@
 #include "figure.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <time.h>
 
-double cpu_seconds_now(void) {
-    struct timespec used;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+static double seconds_on(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    return seconds_on(CLOCK_MONOTONIC);
+}
+
+double cpu_seconds_now(void) {
+    return seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+}
+
+double thread_cpu_seconds_now(void) {
+    return seconds_on(CLOCK_THREAD_CPUTIME_ID);
+}
+
+void sleep_seconds(double seconds) {
+    struct timespec left = {.tv_sec = (time_t)seconds};
+    left.tv_nsec = (long)((seconds - (double)left.tv_sec) * 1e9);
+    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+    }
 }
 
 static int compare_doubles(const void *left, const void *right) {
@@ -62,7 +76,7 @@ figure figure_ratio(figure numerator, figure denominator) {
 }
 
 figure figure_at_least(figure value, double target) {
-    value.bound = BOUND_AT_LEAST;
+    value.bound = target > 0 ? BOUND_AT_LEAST : BOUND_NONE;
     value.target = target;
     return value;
 }

@@ -27,6 +27,11 @@ double seconds_now(void);
 /* Seconds of CPU time, of all this process's threads. */
 double cpu_seconds_now(void);
 
+/* The same, of the calling thread alone. */
+double thread_cpu_seconds_now(void);
+
+void sleep_seconds(double seconds);
+
 /* Sorts the samples in place. */
 figure figure_of_samples(double *samples, size_t count);
 figure figure_exact(double value);
@@ -35,6 +40,7 @@ figure figure_scaled(figure value, double factor);
 /* The ratio of the medians. Its spread pairs opposite quartiles, so it errs on the wide side. */
 figure figure_ratio(figure numerator, figure denominator);
 
+/* A target of 0 is none for the first of these. */
 figure figure_at_least(figure value, double target);
 figure figure_at_most(figure value, double target);
 bool figure_meets_target(figure value);

@@ -28,6 +28,9 @@ class Figure:
     def exact(value: float) -> Figure:
         return Figure(value, value, value, 1)
 
+    def times(self, factor: float) -> Figure:
+        return Figure(self.median * factor, self.low * factor, self.high * factor, self.samples)
+
     def over(self, other: Figure) -> Figure:
         samples = max(self.samples, other.samples)
         return Figure(
@@ -37,7 +40,8 @@ class Figure:
     def __str__(self) -> str:
         if self.samples == 1:
             return f"{self.median:10.4g}"
-        return f"{self.median:10.1f} ±{50 * (self.high - self.low) / self.median:2.0f}%"
+        digits = 2 if self.median < 10 else 1
+        return f"{self.median:10.{digits}f} ±{50 * (self.high - self.low) / self.median:2.0f}%"
 
 
 @dataclass

@@ -55,11 +55,9 @@ static bool upload_next(const loading *run, trial_slot *slot, size_t *bytes) {
     pin_view view = PIN_VIEW_INIT;
     bool ok =
         PIN_CALL_OK(pin_ring_receive(run->ring, PATIENCE_MS, NULL, &batch)) &&
-        PIN_CALL_OK(pin_batch_view(batch, 0, slot->device_memory, &view)) &&
+        PIN_CALL_OK(pin_batch_view(batch, 0, NULL, &view)) && trial_locate(batch, slot) &&
         PIN_CALL_OK(pin_copy_to_device(slot->device_memory, pin_batch_data(batch),
                                        pin_batch_bytes(batch), run->job->run->device->stream()));
-    slot->offsets_at = (uintptr_t)view.offsets - (uintptr_t)slot->device_memory;
-    slot->values_at = (uintptr_t)view.values - (uintptr_t)slot->device_memory;
     *bytes += view.values_bytes + workload_offsets_bytes(run->job->load);
     pin_batch_free(batch);
     return ok;
@@ -99,7 +97,8 @@ static bool check_uploads(const loading *run) {
     for (uint64_t next = run->timed_batches; next < run->batches; next++) {
         describe(job, next);
         if (!target->fill(job->slots[0].device_memory, POISON, job->capacity) ||
-            !upload_next(run, &job->slots[0], &bytes) || !trial_arrived(job, &pinalloc_way, 0)) {
+            !upload_next(run, &job->slots[0], &bytes) ||
+            !trial_arrived(job, &pinalloc_way, job->batches, job->slots)) {
             return false;
         }
     }

@@ -4,10 +4,12 @@
 #include "units.h"
 
 #include <ctype.h>
+#include <glob.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 bool machine_read_line(const char *path, const char *prefix, char *text, size_t capacity) {
@@ -81,4 +83,23 @@ void machine_driver_release(char *release, size_t capacity) {
             return;
         }
     }
+}
+
+double machine_cpu_seconds_of(const char *thread_name) {
+    glob_t threads = {0};
+    double seconds = 0;
+    glob("/proc/self/task/*/comm", 0, NULL, &threads);
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char name[32];
+        unsigned id = (unsigned)strtoul(threads.gl_pathv[i] + strlen("/proc/self/task/"), NULL, 10);
+        /* Linux's clock for a thread's id; pthread_getcpuclockid() needs the thread's handle. */
+        clockid_t clock = (clockid_t)(~id << 3 | 6);
+        struct timespec used;
+        if (machine_read_line(threads.gl_pathv[i], "", name, sizeof name) &&
+            strcmp(name, thread_name) == 0 && clock_gettime(clock, &used) == 0) {
+            seconds += (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+        }
+    }
+    globfree(&threads);
+    return seconds;
 }

@@ -19,14 +19,13 @@ static way_times measure_way(trial *job, const way *how) {
 
 /* Shares compare like with like: alone with the link alone, sustained with the link sustained. */
 static void report_way(const trial *job, const way *how, way_times times, way_times link) {
-    figure share = figure_ratio(link.sustained, times.sustained);
-    if (how == &pinalloc_way && job->load->share_target > 0) {
-        share = figure_at_least(share, job->load->share_target);
-    }
+    share_targets targets = how == &pinalloc_way ? job->load->targets : (share_targets){0, 0, 0};
     report_row(how->name,
                (figure[]){figure_scaled(times.alone, 1e6), figure_scaled(times.sustained, 1e6),
-                          figure_ratio(figure_exact(job->mean_bytes / 1e9), times.sustained),
-                          figure_ratio(link.alone, times.alone), share});
+                          trial_gbps(job, times.sustained),
+                          figure_at_least(figure_ratio(link.alone, times.alone), targets.alone),
+                          figure_at_least(figure_ratio(link.sustained, times.sustained),
+                                          targets.sustained)});
 }
 
 static void report_workload(trial *job) {
@@ -50,7 +49,7 @@ static void report_workload(trial *job) {
         figure contended = trial_measure(job, &contended_link_way, PACE_SUSTAINED);
         report_way(job, &contended_link_way, (way_times){.sustained = contended}, link);
     }
-    static const way *const ways[] = {&pinalloc_way, &memcpy_way, &per_item_way};
+    static const way *const ways[] = {&pinalloc_way, &packing_way, &memcpy_way, &per_item_way};
     for (size_t i = 0; i < COUNT_OF(ways); i++) {
         report_way(job, ways[i], measure_way(job, ways[i]), link);
     }
@@ -58,12 +57,6 @@ static void report_workload(trial *job) {
 
 void run_nested(const bench *run) {
     sources items = {0};
-    for (size_t i = 0; i < run->workloads->count; i++) {
-        trial job;
-        if (trial_open(&job, run, &run->workloads->entries[i], &items)) {
-            report_workload(&job);
-        }
-        trial_close(&job);
-    }
+    trial_each(run, &items, report_workload);
     sources_free(&items);
 }

@@ -8,7 +8,7 @@
 #include <stddef.h>
 
 enum {
-    MAX_NAMES = 16
+    MAX_NAMES = 32
 };
 
 typedef struct options {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -15,6 +15,10 @@ ITEM_ALIGNMENT = 64
 ASSUMED_CACHE_BYTES = 128 << 20
 OFFSET_BYTES = 8
 MAX_SAMPLES = 200
+CPU_ROUNDS = 5
+SETTLE_SECONDS = 0.002
+HAS_GPU: bool = torch.cuda.is_available()
+DEVICE = "cuda" if HAS_GPU else "cpu"
 
 
 class WrongResultError(Exception):
@@ -29,7 +33,14 @@ class Workload:
     dtype: str
     row_elements: int
     batch: int
+    columns: int
     lengths: list[int]
+    by_columns: bool = False
+
+    def transposed(self) -> Workload:
+        """As workload_transposed() in workload.c."""
+        lengths = [rows * self.row_elements // self.columns for rows in self.lengths]
+        return replace(self, row_elements=self.columns, lengths=lengths, by_columns=True)
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -48,6 +59,9 @@ class Workload:
     def shaped(self, flat: Tensor) -> Tensor:
         return flat.view(-1, self.row_elements) if self.row_elements > 1 else flat
 
+    def item(self, flat: Tensor) -> Tensor:
+        return flat.view(self.row_elements, -1).T if self.by_columns else self.shaped(flat)
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -56,6 +70,7 @@ class Batch:
     items: list[Tensor]
     lengths: Tensor
     rows: int
+    longest: int
 
 
 def cache_bytes() -> int:
@@ -92,8 +107,8 @@ class Sources:
             start = 0
         self._cursor = (start + span) * element_bytes
         items_and_gaps = elements[start : start + span].split_with_sizes(pieces)
-        items = [load.shaped(item) for item in items_and_gaps[::2]]
-        return Batch(items, torch.tensor(lengths, dtype=torch.int64), sum(lengths))
+        items = [load.item(item) for item in items_and_gaps[::2]]
+        return Batch(items, torch.tensor(lengths, dtype=torch.int64), sum(lengths), max(lengths))
 
 
 # Runs after the clock has stopped, and gives the values and the lengths that arrived.
@@ -101,52 +116,79 @@ ReadBack = Callable[[], tuple[Tensor, Tensor]]
 Send = Callable[[Batch], ReadBack]
 
 
+def upload(tensor: Tensor) -> Tensor:
+    """Without a GPU, a plain copy, as on the library's host backend."""
+    return tensor.pin_memory().to(DEVICE, non_blocking=True) if HAS_GPU else tensor.clone()
+
+
+def wait() -> None:
+    if HAS_GPU:
+        torch.cuda.synchronize()
+
+
 def send_strided(batch: Batch) -> ReadBack:
     """This layout keeps its sizes on the host, so only the values travel."""
-    nested = torch.nested.nested_tensor(batch.items, pin_memory=True)
-    sent = nested.pin_memory().to("cuda", non_blocking=True)
+    sent = upload(torch.nested.nested_tensor(batch.items, pin_memory=HAS_GPU))
     return lambda: (sent.values(), torch.tensor([len(item) for item in sent.unbind()]))
 
 
 def send_jagged(batch: Batch) -> ReadBack:
-    nested = torch.nested.nested_tensor(batch.items, layout=torch.jagged, pin_memory=True)
-    sent = nested.to("cuda", non_blocking=True)
+    nested = torch.nested.nested_tensor(batch.items, layout=torch.jagged, pin_memory=HAS_GPU)
+    sent = nested.to(DEVICE, non_blocking=True) if HAS_GPU else nested.clone()
     return lambda: (sent.values(), sent.offsets().diff())
 
 
+def unpad(padded: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    padded, lengths = padded.cpu(), lengths.cpu()
+    is_data = torch.arange(padded.shape[1]) < lengths[:, None]
+    if as_bytes(padded[~is_data]).any():
+        raise WrongResultError("the padding on the device is not zero")
+    return padded[is_data], lengths
+
+
 def send_padded(batch: Batch) -> ReadBack:
-    padded = torch.nn.utils.rnn.pad_sequence(batch.items, batch_first=True)
-    sent = padded.pin_memory().to("cuda", non_blocking=True)
-    lengths = batch.lengths.pin_memory().to("cuda", non_blocking=True)
-
-    def read_back() -> tuple[Tensor, Tensor]:
-        arrived = lengths.cpu()
-        rows = zip(sent.cpu().unbind(), arrived.tolist(), strict=True)
-        return torch.cat([item[:length] for item, length in rows]), arrived
-
-    return read_back
+    sent = upload(torch.nn.utils.rnn.pad_sequence(batch.items, batch_first=True))
+    lengths = upload(batch.lengths)
+    return lambda: unpad(sent, lengths)
 
 
-class CatSender:
-    """`cat` into buffers that were pinned, and allocated on the device, beforehand."""
+class Buffers:
+    """Pinned, and allocated on the device, beforehand."""
 
-    def __init__(self, load: Workload) -> None:
-        elements = max(map(sum, load.batches())) * load.row_elements
-        self._values = load.shaped(torch.empty(elements, dtype=load.torch_dtype, pin_memory=True))
-        self._offsets = torch.zeros(load.batch + 1, dtype=torch.int64, pin_memory=True)
+    def __init__(self, load: Workload, rows: int) -> None:
+        self.load = load
+        self.values = torch.empty(
+            rows * load.row_elements, dtype=load.torch_dtype, pin_memory=HAS_GPU
+        )
+        self._offsets = torch.zeros(load.batch + 1, dtype=torch.int64, pin_memory=HAS_GPU)
         self._ends = self._offsets[1:]
-        self._sent_values = torch.empty_like(self._values, device="cuda")
-        self._sent_offsets = torch.empty_like(self._offsets, device="cuda")
+        self.sent_values = torch.empty_like(self.values, device=DEVICE)
+        self.sent_offsets = torch.empty_like(self._offsets, device=DEVICE)
+
+    def send_offsets(self, batch: Batch) -> None:
+        torch.cumsum(batch.lengths, 0, out=self._ends)
+        self.sent_offsets.copy_(self._offsets, non_blocking=True)
+
+
+class CatSender(Buffers):
+    def __init__(self, load: Workload) -> None:
+        super().__init__(load, max(map(sum, load.batches())))
+        self._rows = load.shaped(self.values)
+        self._sent_rows = load.shaped(self.sent_values)
+
+    def send_rows(self, batch: Batch) -> Tensor:
+        self.send_offsets(batch)
+        packed = torch.cat(batch.items, out=self._rows[: batch.rows])
+        return self._sent_rows[: batch.rows].copy_(packed, non_blocking=True)
 
     def __call__(self, batch: Batch) -> ReadBack:
-        torch.cumsum(batch.lengths, 0, out=self._ends)
-        self._sent_offsets.copy_(self._offsets, non_blocking=True)
-        packed = torch.cat(batch.items, out=self._values[: batch.rows])
-        sent = self._sent_values[: batch.rows].copy_(packed, non_blocking=True)
-        return lambda: (sent, self._sent_offsets.diff())
+        sent = self.send_rows(batch)
+        return lambda: (sent, self.sent_offsets.diff())
 
 
-WAYS: dict[str, Callable[[Workload], Send]] = {
+Ways = dict[str, Callable[[Workload], Send]]
+
+WAYS: Ways = {
     "strided nested tensor": lambda _: send_strided,
     "jagged nested tensor": lambda _: send_jagged,
     "cat into pinned": CatSender,
@@ -182,7 +224,7 @@ def time_alone(
         batch = sources.take(load, lengths)
         start = time.perf_counter()
         read_back = send(batch)
-        torch.cuda.synchronize()
+        wait()
         end = time.perf_counter()
         samples.append((end - start) * 1e6 * mean_bytes / load.batch_bytes(lengths))
         if len(samples) >= least and (end > deadline or len(samples) == MAX_SAMPLES):
@@ -191,4 +233,24 @@ def time_alone(
             break
         # Otherwise the previous batch's tensors would be freed inside the next timing.
         del batch, read_back
+    return samples
+
+
+def cpu_seconds_per_gb(load: Workload, sources: Sources, send: Send, count: int) -> list[float]:
+    """Of all threads, less the caller's while it waits, in rounds of `count` batches sent alone."""
+    upcoming = itertools.cycle(load.batches())
+    samples = []
+    for _ in range(CPU_ROUNDS):
+        chosen = list(itertools.islice(upcoming, count))
+        batches = [sources.take(load, lengths) for lengths in chosen]
+        time.sleep(SETTLE_SECONDS)
+        seconds = -time.process_time()
+        for batch in batches:
+            send(batch)
+            seconds += time.thread_time()
+            wait()
+            seconds -= time.thread_time()
+        time.sleep(SETTLE_SECONDS)
+        seconds += time.process_time()
+        samples.append(seconds * 1e9 / sum(map(load.batch_bytes, chosen)))
     return samples

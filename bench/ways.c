@@ -18,16 +18,37 @@ static bool send_ready_bytes_and_pack(const trial *job, const trial_batch *batch
     return ok;
 }
 
+bool trial_locate(const pin_batch *packed, trial_slot *slot) {
+    pin_view view = PIN_VIEW_INIT;
+    bool ok = PIN_CALL_OK(pin_batch_view(packed, 0, slot->device_memory, &view));
+    const void *first = view.offsets ? view.offsets : view.sizes;
+    slot->table_at = (uintptr_t)first - (uintptr_t)slot->device_memory;
+    slot->values_at = (uintptr_t)view.values - (uintptr_t)slot->device_memory;
+    return ok;
+}
+
 static bool send_with_pinalloc(const trial *job, const trial_batch *batch, trial_slot *slot) {
     pin_batch *packed = NULL;
-    pin_view view = PIN_VIEW_INIT;
-    bool ok =
-        PIN_CALL_OK(pin_nested_to_device(job->pool, &batch->field, 1, slot->device_memory,
-                                         job->capacity, job->run->device->stream(), &packed)) &&
-        PIN_CALL_OK(pin_batch_view(packed, 0, slot->device_memory, &view));
+    bool ok = PIN_CALL_OK(pin_nested_to_device(job->pool, &batch->field, 1, slot->device_memory,
+                                               job->capacity, slot->stream, &packed)) &&
+              trial_locate(packed, slot);
     pin_batch_free(packed);
-    slot->offsets_at = (uintptr_t)view.offsets - (uintptr_t)slot->device_memory;
-    slot->values_at = (uintptr_t)view.values - (uintptr_t)slot->device_memory;
+    return ok;
+}
+
+static bool only_pack(const trial *job, const trial_batch *batch, trial_slot *slot) {
+    pin_batch_free(slot->packed);
+    return PIN_CALL_OK(pin_nested(job->pool, &batch->field, 1, &slot->packed));
+}
+
+static bool send_what_was_packed(const trial *job, trial_slot *slot) {
+    const device *target = job->run->device;
+    bool ok = trial_locate(slot->packed, slot) &&
+              target->upload(slot->device_memory, pin_batch_data(slot->packed),
+                             pin_batch_bytes(slot->packed)) &&
+              target->wait();
+    pin_batch_free(slot->packed);
+    slot->packed = NULL;
     return ok;
 }
 
@@ -38,7 +59,7 @@ static void stage_offsets(const trial *job, const trial_batch *batch, trial_slot
     for (size_t i = 0; i < batch->field.count; i++) {
         offsets[i + 1] = offsets[i] + batch->field.items[i].shape[0];
     }
-    slot->offsets_at = 0;
+    slot->table_at = 0;
     slot->values_at = workload_offsets_bytes(job->load);
 }
 
@@ -70,8 +91,11 @@ static bool send_each_item(const trial *job, const trial_batch *batch, trial_slo
     return ok;
 }
 
-const way link_floor_way = {"link floor", false, false, send_ready_bytes};
-const way contended_link_way = {"link beside packing", true, false, send_ready_bytes_and_pack};
-const way pinalloc_way = {"pin_nested_to_device", true, true, send_with_pinalloc};
-const way memcpy_way = {"memcpy, then one copy", true, true, send_after_memcpy};
-const way per_item_way = {"one copy per item", true, true, send_each_item};
+const way link_floor_way = {"link floor", .send = send_ready_bytes};
+const way contended_link_way = {"link beside packing", .reads_items = true, .uses_pool = true,
+                                .send = send_ready_bytes_and_pack};
+const way pinalloc_way = {"pin_nested_to_device", true, true, send_with_pinalloc,
+                          .uses_pool = true};
+const way packing_way = {"packing only", true, true, only_pack, true, send_what_was_packed};
+const way memcpy_way = {"memcpy, then one copy", true, true, .send = send_after_memcpy};
+const way per_item_way = {"one copy per item", true, true, .send = send_each_item};

@@ -37,19 +37,23 @@ typedef struct recipe {
     size_t seeded_items;
 } recipe;
 
-#define WORKLOAD(name_, dtype_, element_bytes_, row_elements_, batch_items_, share_target_)        \
+#define WORKLOAD(name_, dtype_, element_bytes_, row_elements_, batch_items_, ...)                  \
     {                                                                                              \
         .name = (name_), .dtype = (dtype_), .element_bytes = (element_bytes_),                     \
-        .row_elements = (row_elements_), .batch_items = (batch_items_),                            \
-        .share_target = (share_target_)                                                            \
+        .row_elements = (row_elements_), .batch_items = (batch_items_), __VA_ARGS__                \
     }
 
+/* Transposed, speech is a spectrogram of 80 bands and images are three colour planes. */
 static const recipe recipes[] = {
-    {WORKLOAD("tokens", PIN_INT32, 4, 1, 256, 0.60), "ContextTokens", token_counts, 19366},
-    {WORKLOAD("speech", PIN_FLOAT32, 4, 1, 64, 0.75), "samples", sample_counts, 2703},
-    {WORKLOAD("images", PIN_UINT8, 1, 3, 256, 0.75), "pixels", pixel_counts, 5000},
-    {WORKLOAD("ids", PIN_INT64, 8, 1, 65536, 0.35), NULL, id_counts, 4 * 65536},
-    {WORKLOAD("decode", PIN_INT32, 4, 1, 256, 0), NULL, one_row, 256},
+    {WORKLOAD("tokens", PIN_INT32, 4, 1, 256, .targets = {0.75, 0, 0.30}), "ContextTokens",
+     token_counts, 19366},
+    {WORKLOAD("speech", PIN_FLOAT32, 4, 1, 64, .columns = 80, .targets = {0.90, 0, 0.75}),
+     "samples", sample_counts, 2703},
+    {WORKLOAD("images", PIN_UINT8, 1, 3, 256, .columns = 3, .targets = {0.90, 0, 0.75}), "pixels",
+     pixel_counts, 5000},
+    {WORKLOAD("ids", PIN_INT64, 8, 1, 65536, .targets.sustained = 0.55), NULL, id_counts,
+     4 * 65536},
+    {WORKLOAD("decode", PIN_INT32, 4, 1, 256, .targets.alone = 1 / 1.5), NULL, one_row, 256},
 };
 
 enum {
@@ -66,10 +70,14 @@ static int64_t draw_rows(const quantile *distribution, uint64_t *seed) {
     return below[0].rows + (int64_t)(along * (double)(below[1].rows - below[0].rows));
 }
 
+static bool allocate_rows(workload *load, size_t count) {
+    return lengths_allocate(&load->rows, count) || report_error("no memory for %zu lengths", count);
+}
+
 static bool seed_rows(workload *load, const quantile *distribution, size_t count) {
     load->origin = "seeded lengths";
-    if (!lengths_allocate(&load->rows, count)) {
-        return report_error("no memory for %zu lengths", count);
+    if (!allocate_rows(load, count)) {
+        return false;
     }
     uint64_t seed = 1;
     for (size_t i = 0; i < count; i++) {
@@ -113,9 +121,8 @@ static bool load_recipe(const options *chosen, const recipe *plan, workload *loa
 }
 
 static bool load_users_lengths(const options *chosen, workload *load) {
-    *load = (workload)WORKLOAD("lengths", PIN_UINT8, 1, chosen->row_bytes, chosen->batch, 0);
-    load->origin = chosen->lengths;
-    load->models_data = true;
+    *load = (workload)WORKLOAD("lengths", PIN_UINT8, 1, chosen->row_bytes, chosen->batch,
+                               .origin = chosen->lengths, .models_data = true);
     return read_rows(load, chosen->lengths, chosen->column);
 }
 
@@ -149,6 +156,32 @@ void workloads_free(workload_list *list) {
     }
 }
 
+bool workload_of_equal_items(const char *name, size_t count, size_t item_bytes, workload *out) {
+    *out = (workload)WORKLOAD(name, PIN_UINT8, 1, 1, count, .origin = "equal lengths");
+    if (!allocate_rows(out, count)) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        out->rows.values[i] = (int64_t)item_bytes;
+    }
+    return true;
+}
+
+bool workload_transposed(const workload *load, workload *out) {
+    *out = *load;
+    out->kind = FORM_TRANSPOSED;
+    out->row_elements = load->columns;
+    out->rows = (lengths){NULL, 0};
+    if (!allocate_rows(out, load->rows.count)) {
+        return false;
+    }
+    for (size_t i = 0; i < load->rows.count; i++) {
+        out->rows.values[i] =
+            (int64_t)((size_t)load->rows.values[i] * load->row_elements / load->columns);
+    }
+    return true;
+}
+
 static const char *dtype_name(pin_dtype dtype) {
     switch (dtype) {
     case PIN_INT32:
@@ -166,8 +199,9 @@ void workloads_print(const workload_list *list) {
     for (size_t i = 0; i < list->count; i++) {
         const workload *load = &list->entries[i];
         printf("{\"name\": \"%s\", \"dtype\": \"%s\", \"row_elements\": %zu, \"batch\": %zu, "
-               "\"lengths\": [",
-               load->name, dtype_name(load->dtype), load->row_elements, load->batch_items);
+               "\"columns\": %zu, \"lengths\": [",
+               load->name, dtype_name(load->dtype), load->row_elements, load->batch_items,
+               load->columns);
         for (size_t item = 0; item < load->rows.count; item++) {
             printf("%s%" PRId64, item ? ", " : "", load->rows.values[item]);
         }

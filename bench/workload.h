@@ -7,6 +7,21 @@
 
 #include <pinalloc/pinalloc.h>
 
+/* How the items lie, and how they are packed. */
+typedef enum form {
+    FORM_PLAIN,      /* pageable, in C order, to the jagged layout */
+    FORM_PADDED,     /* to the padded layout */
+    FORM_TRANSPOSED, /* each item lies column by column */
+    FORM_UNCHANGED   /* with PIN_ITEMS_UNCHANGED */
+} form;
+
+/* Shares of the link; 0 for none. */
+typedef struct share_targets {
+    double sustained;
+    double alone;
+    double after_idle;
+} share_targets;
+
 typedef struct workload {
     const char *name;
     const char *origin; /* a file's name, or "seeded lengths" */
@@ -14,9 +29,11 @@ typedef struct workload {
     size_t element_bytes;
     size_t row_elements;
     size_t batch_items;
-    double share_target; /* of the link, sustained; 0 for none */
-    bool models_data;    /* its lengths are, or follow, those of a real data set */
-    lengths rows;        /* at least batch_items of them */
+    size_t columns; /* of its transposed form; 0 if it has none */
+    form kind;
+    share_targets targets;
+    bool models_data; /* its lengths are, or follow, those of a real data set */
+    lengths rows;     /* at least batch_items of them */
 } workload;
 
 typedef struct workload_list {
@@ -27,6 +44,11 @@ typedef struct workload_list {
 /* False, with the cause reported, after a bad name or file. Free the list either way. */
 bool workloads_load(const options *chosen, workload_list *out);
 void workloads_free(workload_list *list);
+
+/* These two make a workload whose `rows` the caller frees. False, reported, without memory. */
+bool workload_of_equal_items(const char *name, size_t count, size_t item_bytes, workload *out);
+/* The same elements in rows of `columns`, less any that do not fill a row. */
+bool workload_transposed(const workload *load, workload *out);
 
 /* One line of JSON for each, from which another program can make the same batches. */
 void workloads_print(const workload_list *list);

@@ -11,6 +11,15 @@
 /* Large enough that a batch spans more than one read-back window. */
 static int64_t item_rows[] = {5, 0, 700000, 600000};
 
+static const options on_host = {.pool = "backend=host", .quick = true};
+static const workload plain = {.name = "test",
+                               .dtype = PIN_INT32,
+                               .element_bytes = 4,
+                               .row_elements = 1,
+                               .columns = 5,
+                               .batch_items = COUNT_OF(item_rows),
+                               .rows = {item_rows, COUNT_OF(item_rows)}};
+
 static bool send_with_wrong_last_value(const trial *job, const trial_batch *batch,
                                        trial_slot *slot) {
     bool ok = memcpy_way.send(job, batch, slot);
@@ -20,7 +29,7 @@ static bool send_with_wrong_last_value(const trial *job, const trial_batch *batc
 
 static bool send_with_wrong_offset(const trial *job, const trial_batch *batch, trial_slot *slot) {
     bool ok = pinalloc_way.send(job, batch, slot);
-    slot->device_memory[slot->offsets_at + batch->field.count * sizeof(int64_t)] ^= 1;
+    slot->device_memory[slot->table_at + batch->field.count * sizeof(int64_t)] ^= 1;
     return ok;
 }
 
@@ -33,26 +42,19 @@ static bool send_nothing(const trial *job, const trial_batch *batch, trial_slot 
 
 static void only_intact_batches_give_figures(void **state) {
     (void)state;
-    const options chosen = {.pool = "backend=host", .quick = true};
-    const workload load = {.name = "test",
-                           .dtype = PIN_INT32,
-                           .element_bytes = 4,
-                           .row_elements = 1,
-                           .batch_items = COUNT_OF(item_rows),
-                           .rows = {item_rows, COUNT_OF(item_rows)}};
-    bench run = {.options = &chosen};
+    bench run = {.options = &on_host};
     sources items = {0};
     trial job;
     assert_true(bench_open(&run));
-    assert_true(trial_open(&job, &run, &load, &items));
+    assert_true(trial_open(&job, &run, &plain, &items));
 
     assert_true(trial_measure(&job, &pinalloc_way, PACE_SUSTAINED).samples > 0);
     assert_true(trial_measure(&job, &link_floor_way, PACE_ALONE).samples > 0);
     assert_true(report_close());
 
-    const way faulty[] = {{"stale bytes", false, false, send_nothing},
-                          {"wrong value", true, true, send_with_wrong_last_value},
-                          {"wrong offset", true, true, send_with_wrong_offset}};
+    const way faulty[] = {{"stale bytes", false, false, .send = send_nothing},
+                          {"wrong value", true, true, .send = send_with_wrong_last_value},
+                          {"wrong offset", true, true, .send = send_with_wrong_offset}};
     for (size_t i = 0; i < COUNT_OF(faulty); i++) {
         assert_int_equal(trial_measure(&job, &faulty[i], PACE_ALONE).samples, 0);
         assert_int_equal(trial_measure(&job, &faulty[i], PACE_SUSTAINED).samples, 0);
@@ -64,7 +66,40 @@ static void only_intact_batches_give_figures(void **state) {
     bench_close(&run);
 }
 
+static bool send_with_wrong_last_padding(const trial *job, const trial_batch *batch,
+                                         trial_slot *slot) {
+    bool ok = pinalloc_way.send(job, batch, slot);
+    slot->device_memory[slot->values_at + sizeof(int32_t) * 4 * 700000 - 1] ^= 1;
+    return ok;
+}
+
+static void check_form(const bench *run, const workload *load, const way *faulty) {
+    sources items = {0};
+    trial job;
+    assert_true(trial_open(&job, run, load, &items));
+    assert_true(trial_measure(&job, &pinalloc_way, PACE_ALONE).samples > 0);
+    assert_true(trial_measure(&job, &packing_way, PACE_AFTER_IDLE).samples > 0);
+    assert_int_equal(trial_measure(&job, faulty, PACE_ALONE).samples, 0);
+    trial_close(&job);
+    sources_free(&items);
+}
+
+static void padding_and_order_are_checked_too(void **state) {
+    (void)state;
+    bench run = {.options = &on_host};
+    assert_true(bench_open(&run));
+    workload other = plain;
+    other.kind = FORM_PADDED;
+    check_form(&run, &other,
+               &(way){"wrong padding", true, true, .send = send_with_wrong_last_padding});
+    assert_true(workload_transposed(&plain, &other));
+    check_form(&run, &other, &(way){"wrong order", true, true, .send = memcpy_way.send});
+    lengths_free(&other.rows);
+    bench_close(&run);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(only_intact_batches_give_figures)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(only_intact_batches_give_figures),
+                                       cmocka_unit_test(padding_and_order_are_checked_too)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,20 @@
+/* The parts of `sweep`, which looks for a cliff in speed as one thing at a time is varied. */
+#ifndef BENCH_SWEEP_H
+#define BENCH_SWEEP_H
+
+#include "trial.h"
+
+/* A rate under this share of what it is compared with is a cliff. */
+#define CLIFF 0.75
+
+/* Only a GPU is judged: on the host backend the copies compete for the caches and the cores. */
+static inline figure sweep_judged(const bench *run, figure ratio) {
+    return figure_at_least(ratio, run->device->is_gpu ? CLIFF : 0);
+}
+
+void sweep_sizes(const bench *run, sources *items);
+void sweep_threads(trial *job);
+void sweep_busy_cores(trial *job);
+void sweep_callers(trial *job);
+
+#endif
