@@ -1,5 +1,12 @@
 #include "nested/gather.h"
 
+#include "nested/shuffle.h"
+
+/* Half of the smallest first-level cache. */
+#define STAGE_BYTES (16 * PIN_KIB)
+/* Starting a shorter row costs more than copying it. */
+#define NARROW_ROW_RUNS 32
+
 void pin_source_init(pin_source *source, const pin_tensor *item, int32_t ndim,
                      size_t element_bytes) {
     source->data = item->data;
@@ -24,40 +31,6 @@ void pin_source_init(pin_source *source, const pin_tensor *item, int32_t ndim,
     }
 }
 
-static PIN_ALWAYS_INLINE void copy_runs(char *to, const char *from, int64_t stride, size_t count,
-                                        size_t run_bytes) {
-    for (size_t i = 0; i < count; i++) {
-        memcpy(to + i * run_bytes, from + (int64_t)i * stride, run_bytes);
-    }
-}
-
-/* The constant sizes turn each memcpy into one load and one store. */
-static void copy_short_runs(char *to, const char *from, int64_t stride, size_t count,
-                            size_t run_bytes) {
-    switch (run_bytes) {
-    case 1:
-        copy_runs(to, from, stride, count, 1);
-        break;
-    case 2:
-        copy_runs(to, from, stride, count, 2);
-        break;
-    case 3:
-        copy_runs(to, from, stride, count, 3);
-        break;
-    case 4:
-        copy_runs(to, from, stride, count, 4);
-        break;
-    case 8:
-        copy_runs(to, from, stride, count, 8);
-        break;
-    case 16:
-        copy_runs(to, from, stride, count, 16);
-        break;
-    default:
-        copy_runs(to, from, stride, count, run_bytes);
-    }
-}
-
 /* Writes up to `count` whole runs along the innermost axis, and returns how many. */
 static size_t write_runs(pin_writer *writer, const pin_source *source, const char *from,
                          size_t count) {
@@ -74,9 +47,46 @@ static size_t write_runs(pin_writer *writer, const pin_source *source, const cha
     if (count * run_bytes > PIN_WRITER_ROOM) {
         count = PIN_WRITER_ROOM / run_bytes;
     }
-    copy_short_runs(pin_writer_room(writer), from, stride, count, run_bytes);
+    pin_shuffle_row(pin_writer_room(writer), from, stride, count, run_bytes);
     pin_writer_commit(writer, count * run_bytes);
     return count;
+}
+
+static size_t magnitude(int64_t stride) {
+    return stride < 0 ? -(size_t)stride : (size_t)stride;
+}
+
+/* Whether to take the two innermost axes together, as a matrix. Row by row, a transposed item would
+ * fetch a whole line for each run. */
+static bool is_read_by_columns(const pin_source *source) {
+    if (source->ndim < 2 || source->run_bytes > PIN_CACHE_LINE / 2) {
+        return false;
+    }
+    return source->extents[0] <= NARROW_ROW_RUNS ||
+           (magnitude(source->strides[0]) >= PIN_CACHE_LINE &&
+            magnitude(source->strides[1]) < PIN_CACHE_LINE);
+}
+
+static PIN_NOINLINE void write_rows(pin_writer *writer, const pin_source *source, const char *from,
+                                    size_t rows) {
+    pin_matrix part = {
+        from, source->run_bytes, rows, source->extents[0], source->strides[1], source->strides[0]};
+    size_t row_bytes = part.columns * part.cell_bytes;
+    size_t band = pin_divide_up(PIN_CACHE_LINE, part.cell_bytes);
+    if (row_bytes > STAGE_BYTES / pin_divide_up(PIN_VECTOR_BYTES, part.cell_bytes)) {
+        pin_shuffle_matrix(pin_writer_lend(writer), &part);
+        pin_writer_resume(writer, rows * row_bytes);
+        return;
+    }
+    _Alignas(PIN_CACHE_LINE) char stage[STAGE_BYTES + PIN_VECTOR_BYTES];
+    size_t fitting = STAGE_BYTES / row_bytes;
+    fitting -= fitting > band ? fitting % band : 0;
+    for (size_t done = 0; done < rows; done += part.rows) {
+        part.data = from + (int64_t)done * part.row_stride;
+        part.rows = pin_min(fitting, rows - done);
+        pin_shuffle_matrix(stage, &part);
+        pin_write(writer, stage, part.rows * row_bytes, PIN_NOTHING_UPCOMING);
+    }
 }
 
 /* A place among a source's runs. `offset` wraps, as it may step past the item's last run. */
@@ -93,11 +103,11 @@ static void seek(cursor *at, const pin_source *source, size_t run) {
     }
 }
 
-/* `runs` reaches no further than the end of the innermost axis. */
-static void advance(cursor *at, const pin_source *source, size_t runs) {
-    for (int32_t axis = 0; axis < source->ndim; axis++, runs = 1) {
-        at->index[axis] += runs;
-        at->offset += runs * (size_t)source->strides[axis];
+/* `steps` reaches no further than the end of `axis`. */
+static void advance(cursor *at, const pin_source *source, int32_t axis, size_t steps) {
+    for (; axis < source->ndim; axis++, steps = 1) {
+        at->index[axis] += steps;
+        at->offset += steps * (size_t)source->strides[axis];
         if (at->index[axis] < source->extents[axis]) {
             return;
         }
@@ -121,13 +131,21 @@ void pin_gather(pin_writer *writer, const pin_source *source, size_t start, size
     if (start % run_bytes != 0) {
         size_t head = pin_min(run_bytes - start % run_bytes, bytes);
         pin_write(writer, address_of(&at, source) + start % run_bytes, head, PIN_NOTHING_UPCOMING);
-        advance(&at, source, 1);
+        advance(&at, source, 0, 1);
         bytes -= head;
     }
+    bool by_columns = is_read_by_columns(source);
     for (size_t runs = bytes / run_bytes; runs > 0;) {
+        if (by_columns && at.index[0] == 0 && runs >= 2 * source->extents[0]) {
+            size_t rows = pin_min(runs / source->extents[0], source->extents[1] - at.index[1]);
+            write_rows(writer, source, address_of(&at, source), rows);
+            advance(&at, source, 1, rows);
+            runs -= rows * source->extents[0];
+            continue;
+        }
         size_t written = write_runs(writer, source, address_of(&at, source),
                                     pin_min(runs, source->extents[0] - at.index[0]));
-        advance(&at, source, written);
+        advance(&at, source, 0, written);
         runs -= written;
     }
     if (bytes % run_bytes != 0) {

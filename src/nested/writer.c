@@ -87,3 +87,16 @@ void pin_writer_skip(pin_writer *writer, size_t bytes) {
     writer->to += pin_round_down(bytes, PIN_CACHE_LINE);
     pin_write_zeros(writer, bytes % PIN_CACHE_LINE);
 }
+
+char *pin_writer_lend(pin_writer *writer) {
+    pin_writer_flush(writer);
+    memcpy(writer->to, writer->buffer, writer->held);
+    return writer->to + writer->held;
+}
+
+void pin_writer_resume(pin_writer *writer, size_t bytes) {
+    bytes += writer->held;
+    writer->to += pin_round_down(bytes, PIN_CACHE_LINE);
+    writer->held = bytes % PIN_CACHE_LINE;
+    memcpy(writer->buffer, writer->to, writer->held);
+}

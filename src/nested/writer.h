@@ -44,6 +44,11 @@ void pin_write_zeros(pin_writer *writer, size_t bytes);
 /* From a line boundary. Leaves whole lines untouched and zeroes the rest. */
 void pin_writer_skip(pin_writer *writer, size_t bytes);
 
+/* Where the next byte goes, for a caller that writes out of order and so with ordinary stores.
+ * pin_writer_resume() then says how many bytes it wrote. */
+char *pin_writer_lend(pin_writer *writer);
+void pin_writer_resume(pin_writer *writer, size_t bytes);
+
 /* Space for PIN_WRITER_ROOM bytes, of which pin_writer_commit() takes the first `bytes`. */
 static inline char *pin_writer_room(pin_writer *writer) {
     return writer->buffer + writer->held;
