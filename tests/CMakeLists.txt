@@ -105,6 +105,7 @@ pinalloc_test(nested/capacity host fake gpu)
 pinalloc_test(nested/serving fake gpu)
 pinalloc_test(nested/layouts host fake gpu)
 pinalloc_test(nested/strides host)
+pinalloc_test(nested/tiny host)
 pinalloc_test(nested/open host)
 target_compile_definitions(nested_open PRIVATE
   STORED_BATCHES="${CMAKE_CURRENT_SOURCE_DIR}/nested/stored")

@@ -70,10 +70,39 @@ static void write_item(pin_writer *writer, const pin_field_plan *plan, const pin
     }
 }
 
+/* The item's bytes if it is one run, here and in the batch; SIZE_MAX if it may not be. */
+static size_t plain_bytes(const pin_field_plan *plan, const pin_tensor *item) {
+    size_t bytes = plan->element_bytes;
+    for (int32_t axis = plan->field.ndim - 1; axis >= 0; axis--) {
+        if ((axis > 0 && item->shape[axis] != plan->record->values_shape[axis + 1]) ||
+            (item->strides != NULL && (size_t)item->strides[axis] != bytes)) {
+            return SIZE_MAX;
+        }
+        bytes *= (size_t)item->shape[axis];
+    }
+    return bytes;
+}
+
+static pin_upcoming start_of(const pin_field_plan *plan, const pin_tensor *item) {
+    size_t bytes = plain_bytes(plan, item);
+    return (pin_upcoming){item->data,
+                          bytes == SIZE_MAX ? 0 : pin_min(bytes, PIN_PREFETCH_DISTANCE)};
+}
+
 static void make_padding(const pin_field_plan *plan, char line[PIN_CACHE_LINE]) {
     memset(line, 0, PIN_CACHE_LINE);
     for (size_t at = 0; plan->field.pad_value && at < PIN_CACHE_LINE; at += plan->element_bytes) {
         memcpy(line + at, plan->field.pad_value, plan->element_bytes);
+    }
+}
+
+static void write_plain_item(pin_writer *writer, const char *from, size_t data_bytes,
+                             const char *padding, size_t bytes, pin_upcoming upcoming) {
+    if (data_bytes > 0) {
+        pin_write(writer, from, data_bytes, upcoming);
+    }
+    if (bytes > data_bytes) {
+        pin_write_pattern(writer, padding, bytes - data_bytes);
     }
 }
 
@@ -82,9 +111,19 @@ void pin_write_padded_values(pin_writer *writer, const pin_field_plan *plan, siz
     char padding[PIN_CACHE_LINE];
     make_padding(plan, padding);
     const pin_tensor *item = &plan->field.items[start / plan->unit_bytes];
+    const pin_tensor *last = &plan->field.items[(start + bytes - 1) / plan->unit_bytes];
+    size_t lead = pin_clamp(PIN_PREFETCH_DISTANCE / plan->unit_bytes, 1, PIN_MOST_ITEMS_AHEAD);
     for (size_t skip = start % plan->unit_bytes; bytes > 0; skip = 0, item++) {
         size_t piece = pin_min(plan->unit_bytes - skip, bytes);
-        write_item(writer, plan, item, padding, skip, piece);
+        size_t data = plain_bytes(plan, item);
+        if (data == SIZE_MAX) {
+            write_item(writer, plan, item, padding, skip, piece);
+        } else {
+            pin_upcoming upcoming =
+                (size_t)(last - item) >= lead ? start_of(plan, item + lead) : PIN_NOTHING_UPCOMING;
+            write_plain_item(writer, (const char *)((uintptr_t)item->data + skip),
+                             pin_min(pin_excess(data, skip), piece), padding, piece, upcoming);
+        }
         bytes -= piece;
     }
 }

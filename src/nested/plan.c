@@ -94,6 +94,9 @@ static pin_status plan_field(pin_plan *batch, size_t index, pin_crew crew) {
                                  .count = field->count,
                                  .max_rows = field->ndim > 0 ? room.shape[0] : field->count > 0};
     plan->record = record;
+    bool all_longest = field->layout == PIN_JAGGED && field->count > 0 &&
+                       room.units / field->count == (size_t)record->max_rows;
+    plan->equal_units = all_longest ? (size_t)record->max_rows : 0;
     PIN_TRY(pin_widen_to_capacity(field, index, &room));
     set_values_shape(record, &room);
     if (!pin_lay_out(record, room.slots, &batch->header->bytes, &plan->unit_bytes)) {

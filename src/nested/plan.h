@@ -19,6 +19,7 @@ typedef struct pin_field_plan {
      * unit is one padded item. */
     size_t unit_bytes;
     size_t used_bytes;    /* of the values; the rest is spare capacity */
+    size_t equal_units;   /* of each item, if a jagged field's are all alike; otherwise 0 */
     size_t *group_starts; /* in units, and one more for the end */
 } pin_field_plan;
 

@@ -2,6 +2,7 @@
 
 #include "base/bits.h"
 #include "base/error.h"
+#include "nested/line_copy.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -9,6 +10,9 @@
 #define GROUPS_A_CLAIM 16
 /* Fewer than this take less time than calling for help does. */
 #define ITEMS_A_THREAD 2048
+#define MOST_FETCHED_ITEMS 1024
+/* Neither such an item's bytes nor a group's sum can overflow. */
+#define LONGEST_PLAIN_VECTOR ((size_t)1 << 48)
 
 typedef enum flaw {
     FLAW_NONE,
@@ -71,9 +75,9 @@ static PIN_ALWAYS_INLINE flaw check_item(const survey_state *survey, const pin_t
     return item->data == NULL && !empty && survey->with_values ? FLAW_NO_DATA : FLAW_NONE;
 }
 
-static PIN_ALWAYS_INLINE bool survey_group(const survey_state *survey, size_t group, int32_t ndim,
-                                           int64_t *largest) {
+static bool survey_group(const survey_state *survey, size_t group, int64_t *largest) {
     const pin_field *field = survey->field;
+    int32_t ndim = field->ndim;
     size_t end = pin_min((group + 1) * PIN_GROUP_ITEMS, field->count);
     size_t units = 0;
     for (size_t i = group * PIN_GROUP_ITEMS; i < end; i++) {
@@ -85,11 +89,44 @@ static PIN_ALWAYS_INLINE bool survey_group(const survey_state *survey, size_t gr
         for (axis = 0; axis < ndim; axis++) {
             largest[axis] = item->shape[axis] > largest[axis] ? item->shape[axis] : largest[axis];
         }
-        size_t more = ndim == 1 ? (size_t)item->shape[0] : pin_item_units(field, item);
-        if (__builtin_add_overflow(units, more, &units)) {
+        if (__builtin_add_overflow(units, pin_item_units(field, item), &units)) {
             return false;
         }
     }
+    survey->group_units[group] = units;
+    return true;
+}
+
+/* Long lists of short vectors are where this pass shows. False only means that the group needs the
+ * full check. */
+static bool survey_plain_vectors(const survey_state *survey, size_t group, int64_t *largest) {
+    const pin_field *field = survey->field;
+    const pin_tensor *end = field->items + pin_min((group + 1) * PIN_GROUP_ITEMS, field->count);
+    const size_t element_bytes = (size_t)survey->element_bytes;
+    const bool with_values = survey->with_values;
+    /* A few tiny items are packed on this thread, and can be on their way from memory meanwhile. */
+    const bool fetches = with_values && field->count <= MOST_FETCHED_ITEMS;
+    size_t units = 0;
+    size_t longest = 0; /* unsigned, so a negative length is too long */
+    for (const pin_tensor *item = field->items + group * PIN_GROUP_ITEMS; item < end; item++) {
+        if (PIN_UNLIKELY(item->shape == NULL ||
+                         (item->strides != NULL && (size_t)item->strides[0] != element_bytes))) {
+            return false;
+        }
+        size_t length = (size_t)item->shape[0];
+        if (PIN_UNLIKELY(item->data == NULL) && with_values && length > 0) {
+            return false;
+        }
+        if (fetches && length * element_bytes <= PIN_CACHE_LINE) {
+            pin_prefetch_line(item->data);
+        }
+        longest = pin_max(longest, length);
+        units += length;
+    }
+    if (longest > LONGEST_PLAIN_VECTOR) {
+        return false;
+    }
+    *largest = (int64_t)pin_max((size_t)*largest, longest);
     survey->group_units[group] = units;
     return true;
 }
@@ -101,9 +138,8 @@ static void survey_groups(void *argument) {
     int64_t largest[PIN_MAX_NDIM] = {0};
     for (size_t first; (first = atomic_fetch_add(&survey->next_group, GROUPS_A_CLAIM)) < groups;) {
         for (size_t group = first; group < pin_min(first + GROUPS_A_CLAIM, groups); group++) {
-            /* Long lists of short vectors are where this pass shows, so they get their own loop. */
-            if (!(ndim == 1 ? survey_group(survey, group, 1, largest)
-                            : survey_group(survey, group, ndim, largest))) {
+            if (!(ndim == 1 && survey_plain_vectors(survey, group, largest)) &&
+                !survey_group(survey, group, largest)) {
                 survey->flawed = true;
                 return;
             }

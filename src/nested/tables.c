@@ -1,9 +1,15 @@
 #include "nested/parts.h"
 
-static PIN_ALWAYS_INLINE size_t fill_offsets(char *to, const pin_field *field, size_t first,
-                                             size_t count, size_t units, size_t width) {
-    for (size_t i = 0; i < count; i++) {
-        /* Little-endian, so an int32 is the first half. */
+/* Little-endian, so an int32 is the first half of `units`. */
+static PIN_ALWAYS_INLINE size_t fill_offsets(char *to, const pin_field *field, size_t equal_units,
+                                             size_t first, size_t count, size_t units,
+                                             size_t width) {
+    size_t i = 0;
+    size_t evenly = equal_units > 0 ? pin_min(count, pin_excess(field->count, first)) : 0;
+    for (; i < evenly; i++, units += equal_units) {
+        memcpy(to + i * width, &units, width);
+    }
+    for (; i < count; i++) {
         memcpy(to + i * width, &units, width);
         if (first + i < field->count) {
             units += pin_item_units(field, &field->items[first + i]);
@@ -24,8 +30,9 @@ void pin_write_offsets(pin_writer *writer, const pin_field_plan *plan, size_t st
     while (bytes > 0) {
         size_t piece = pin_min(bytes, PIN_WRITER_ROOM);
         char *to = pin_writer_room(writer);
-        units = width == 4 ? fill_offsets(to, &field, entry, piece / 4, units, 4)
-                           : fill_offsets(to, &field, entry, piece / 8, units, 8);
+        units = width == 4
+                    ? fill_offsets(to, &field, plan->equal_units, entry, piece / 4, units, 4)
+                    : fill_offsets(to, &field, plan->equal_units, entry, piece / 8, units, 8);
         pin_writer_commit(writer, piece);
         entry += piece / width;
         bytes -= piece;
@@ -33,11 +40,20 @@ void pin_write_offsets(pin_writer *writer, const pin_field_plan *plan, size_t st
 }
 
 void pin_write_sizes(pin_writer *writer, const pin_field_plan *plan, size_t start, size_t bytes) {
-    size_t shape_bytes = (size_t)plan->field.ndim * sizeof(int64_t);
-    const pin_tensor *item = &plan->field.items[start / shape_bytes];
-    for (size_t skip = start % shape_bytes; bytes > 0; skip = 0, item++) {
-        size_t piece = pin_min(shape_bytes - skip, bytes);
-        pin_write(writer, (const char *)item->shape + skip, piece, PIN_NOTHING_UPCOMING);
+    size_t ndim = (size_t)plan->field.ndim;
+    const pin_tensor *item = &plan->field.items[start / sizeof(int64_t) / ndim];
+    size_t axis = start / sizeof(int64_t) % ndim;
+    while (bytes > 0) {
+        size_t piece = pin_min(bytes, PIN_WRITER_ROOM);
+        char *to = pin_writer_room(writer);
+        for (size_t at = 0; at < piece; at += sizeof(int64_t)) {
+            memcpy(to + at, &item->shape[axis], sizeof(int64_t));
+            if (++axis == ndim) {
+                axis = 0;
+                item++;
+            }
+        }
+        pin_writer_commit(writer, piece);
         bytes -= piece;
     }
 }

@@ -1,7 +1,6 @@
 #include "nested/gather.h"
 #include "nested/parts.h"
-
-#define MOST_ITEMS_AHEAD 16
+#include "nested/tiny.h"
 
 typedef struct place {
     const pin_tensor *item;
@@ -51,8 +50,8 @@ static PIN_ALWAYS_INLINE pin_upcoming scout_next(scout_state *scout, const pin_f
                           pin_min(bytes, PIN_PREFETCH_DISTANCE)};
 }
 
-static PIN_NOINLINE void write_strided(pin_writer *writer, const pin_field_plan *plan, place at,
-                                       size_t bytes, pin_upcoming upcoming) {
+static PIN_NOINLINE void write_any_item(pin_writer *writer, const pin_field_plan *plan, place at,
+                                        size_t bytes, pin_upcoming upcoming) {
     pin_source source;
     pin_source_init(&source, at.item, plan->field.ndim, plan->element_bytes);
     if (source.ndim == 0) {
@@ -62,15 +61,32 @@ static PIN_NOINLINE void write_strided(pin_writer *writer, const pin_field_plan 
     }
 }
 
+static void write_mostly_tiny(pin_writer *writer, const pin_field_plan *plan, place at,
+                              size_t bytes) {
+    while (bytes > 0) {
+        size_t piece = pin_min(bytes_of(&plan->field, plan->unit_bytes, at.item) - at.skip, bytes);
+        if (piece > 0) {
+            write_any_item(writer, plan, at, piece, PIN_NOTHING_UPCOMING);
+        }
+        at = (place){at.item + 1, 0};
+        bytes -= piece;
+        bytes -= pin_write_tiny_items(writer, plan, &at.item, bytes);
+    }
+}
+
 void pin_write_values(pin_writer *writer, const pin_field_plan *plan, size_t start, size_t bytes) {
     /* Copies that the stores below cannot alias. */
     const pin_field field = plan->field;
     const size_t unit_bytes = plan->unit_bytes;
 
     place at = locate(plan, start);
-    scout_state scout = {at, bytes};
     size_t typical_bytes = plan->used_bytes / field.count + 1;
-    size_t lead = pin_clamp(PIN_PREFETCH_DISTANCE / typical_bytes, 1, MOST_ITEMS_AHEAD);
+    if (typical_bytes <= PIN_TINY_ITEM_BYTES + 1) {
+        write_mostly_tiny(writer, plan, at, bytes);
+        return;
+    }
+    scout_state scout = {at, bytes};
+    size_t lead = pin_clamp(PIN_PREFETCH_DISTANCE / typical_bytes, 1, PIN_MOST_ITEMS_AHEAD);
     while (lead-- > 0) {
         pin_prefetch(scout_next(&scout, &field, unit_bytes));
     }
@@ -83,7 +99,7 @@ void pin_write_values(pin_writer *writer, const pin_field_plan *plan, size_t sta
         if (at.item->strides == NULL) {
             pin_write(writer, (const char *)at.item->data + at.skip, piece, upcoming);
         } else {
-            write_strided(writer, plan, at, piece, upcoming);
+            write_any_item(writer, plan, at, piece, upcoming);
         }
         bytes -= piece;
     }

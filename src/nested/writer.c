@@ -57,9 +57,14 @@ void pin_write_long(pin_writer *writer, const char *from, size_t bytes, pin_upco
     memcpy(writer->buffer, from + lines, writer->held);
 }
 
+/* No element is longer than the piece, which stays in a register. */
 static void repeat(char *to, const char *line, size_t bytes) {
+    char piece[PIN_CACHE_LINE / 4];
+    memcpy(piece, line, sizeof piece);
     for (size_t at = 0; at < bytes; at += PIN_CACHE_LINE) {
-        memcpy(to + at, line, PIN_CACHE_LINE);
+        for (size_t i = 0; i < PIN_CACHE_LINE; i += sizeof piece) {
+            memcpy(to + at + i, piece, sizeof piece);
+        }
     }
 }
 
