@@ -2,7 +2,7 @@
 #ifndef PIN_FILE_IO_H
 #define PIN_FILE_IO_H
 
-#include "file/file.h"
+#include "file/handle.h"
 
 #include <stdatomic.h>
 

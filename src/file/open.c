@@ -2,7 +2,7 @@
 #include "backend/storage.h"
 #include "core/fork.h"
 #include "core/registry.h"
-#include "file/file.h"
+#include "file/handle.h"
 #include "os/fd_path.h"
 
 #include <errno.h>

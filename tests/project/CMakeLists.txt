@@ -12,3 +12,6 @@ enable_language(CXX)
 add_executable(headers_in_cpp headers.cpp)
 target_link_libraries(headers_in_cpp PRIVATE pinalloc::pinalloc_static)
 add_test(NAME project.headers_in_cpp COMMAND headers_in_cpp)
+
+add_library(constants OBJECT constants.c)
+target_link_libraries(constants PRIVATE pinalloc::pinalloc)

@@ -1,6 +1,6 @@
 /* What an open file is made of. All of it is constant until it is closed. */
-#ifndef PIN_FILE_FILE_H
-#define PIN_FILE_FILE_H
+#ifndef PIN_FILE_HANDLE_H
+#define PIN_FILE_HANDLE_H
 
 #include "file/descriptors.h"
 
