@@ -50,11 +50,19 @@ class Report:
 
     records: list[Record] = field(default_factory=list)
 
+    def column(self, table: str, column: str) -> dict[str, Figure]:
+        return {
+            record["row"]: Figure(*(record[key] for key in ("median", "low", "high", "samples")))
+            for record in self.records
+            if (record.get("table"), record.get("column")) == (table, column)
+        }
+
     def find(self, table: str, row: str, column: str) -> Figure | None:
-        for record in self.records:
-            if [record.get(key) for key in ("table", "row", "column")] == [table, row, column]:
-                return Figure(record["median"], record["low"], record["high"], record["samples"])
-        return None
+        return self.column(table, column).get(row)
+
+    def text_of(self, fact: str) -> str:
+        facts = (record for record in self.records if record["kind"] == "fact")
+        return next((record["text"] for record in facts if record["key"] == fact), "")
 
     def has_table(self, prefix: str) -> bool:
         return any(record.get("table", "").startswith(prefix) for record in self.records)

@@ -31,6 +31,7 @@ LOADER_SECONDS = 0.25
 WARM_UP_BATCHES = 64
 CHECKED_BATCHES = 8
 LARGE_GIB = 1.1
+NO_ROUNDING = "pinned_max_round_threshold_mb:1"
 MIB = 1 << 20
 GIB = 1 << 30
 
@@ -162,6 +163,9 @@ def compare_memory_held(report: Report) -> None:
 
     print(f"\nPinned memory held for one tensor of {LARGE_GIB} GiB, GiB", flush=True)
     report.figure("torch.held", "PyTorch", "gib", held_gib())
+    if torch.__version__ >= "2.13":
+        torch._C._accelerator_setAllocatorSettings(NO_ROUNDING)
+        report.figure("torch.held", NO_ROUNDING, "gib", held_gib())
     try:
         pinalloc.torch.install()
     except pinalloc.Error as error:
