@@ -17,7 +17,7 @@ typedef struct CUstream_st *pin_stream;
 
 /* Queues a copy from any part of a live block and fences the block. The block may be freed at once,
  * but its bytes must not change until pin_wait() or the stream says that the copy has finished.
- * Zero bytes are fine.
+ * Zero bytes are fine. Does not wait for the copy.
  * PIN_ERR_UNKNOWN_POINTER: `host` is in no live block. PIN_ERR_INVALID: the range runs off the
  * block, or `device` is not device memory of that size. PIN_ERR_DEVICE: CUDA failed. */
 PIN_API pin_status pin_copy_to_device(void *device, const void *host, size_t bytes,
@@ -41,6 +41,7 @@ typedef struct pin_copy {
 
 /* Queues every copy of the list, with one fence for each block. The copies run in no order among
  * themselves, so their destinations must not overlap. The list may be reused on return.
+ * Does not wait for the copies.
  * Fails as pin_copy_to_device() does. The host side of every copy is checked before any is queued;
  * if the driver then refuses one, others may have been queued and fenced. */
 PIN_API pin_status pin_copy_many(const pin_copy *copies, size_t count, pin_direction direction,
@@ -53,7 +54,7 @@ PIN_API pin_status pin_copy_many(const pin_copy *copies, size_t count, pin_direc
 PIN_API pin_status pin_fence(const void *inside_block, pin_stream stream);
 
 /* pin_fence(), then pin_free(), and fails as they do; the block is then still the caller's. NULL is
- * fine. */
+ * fine. Waits only as pin_free() does. */
 PIN_API pin_status pin_free_after(void *block, pin_stream stream);
 
 /* Waits for the fences that the live block has so far. A timeout of 0 polls and -1 has no end.

@@ -49,9 +49,10 @@ typedef struct pin_file_result {
     { sizeof(pin_file_result), 0, 0, 0, "" }
 
 /* Opens a regular file or a block device. `flags` is a sum of pin_file_flag. The pool lends its
- * threads and blocks, and cannot be destroyed before pin_file_close().
- * PIN_ERR_IO: the system refuses. PIN_ERR_INVALID: the flags conflict, or it is another kind of
- * file. PIN_ERR_UNSUPPORTED: PIN_FILE_ONLY_CUFILE, and cuFile is missing or refuses the file. */
+ * threads and blocks, and cannot be destroyed before the caller ends the file with
+ * pin_file_close(). Blocks as open() does, and while cuFile loads. PIN_ERR_IO: the system refuses.
+ * PIN_ERR_INVALID: the flags conflict, or it is another kind of file. PIN_ERR_UNSUPPORTED:
+ * PIN_FILE_ONLY_CUFILE, and cuFile is missing or refuses the file. */
 PIN_API pin_status pin_file_open(pin_pool *pool, const char *path, uint32_t flags, pin_file **out);
 
 /* The same for a descriptor, which stays the caller's and may be closed. Its position is not used.
@@ -59,7 +60,7 @@ PIN_API pin_status pin_file_open(pin_pool *pool, const char *path, uint32_t flag
  * descriptor lacks, and for writing with O_APPEND. */
 PIN_API pin_status pin_file_from_fd(pin_pool *pool, int fd, uint32_t flags, pin_file **out);
 
-/* The file's length now. PIN_ERR_IO: the system does not say. */
+/* The file's length now. Blocks as fstat() does. PIN_ERR_IO: the system does not say. */
 PIN_API pin_status pin_file_size(const pin_file *file, uint64_t *bytes);
 
 /* Waits for the work queued on `stream`, reads `bytes` at `offset` into device or host memory, and
@@ -76,16 +77,18 @@ PIN_API pin_status pin_file_read(pin_file *file, void *memory, size_t bytes, uin
 PIN_API pin_status pin_file_write(pin_file *file, const void *memory, size_t bytes, uint64_t offset,
                                   pin_stream stream, pin_file_result *result);
 
-/* Ends the file, which no other thread may be using. NULL is fine.
+/* Ends the file, which no other thread may be using. NULL is fine. Blocks as close() does.
  * PIN_ERR_IO: it is closed, but the system reports that an earlier write failed. */
 PIN_API pin_status pin_file_close(pin_file *file);
 
 /* Prepares device memory for repeated use with any file, so that cuFile needs no bounce buffer.
- * Succeeds without cuFile too. Deregister the memory before you free it.
- * PIN_ERR_BUSY: some of it is registered. PIN_ERR_INVALID: it is not device memory of that size. */
+ * Succeeds without cuFile too. Deregister the memory before you free it. May block while cuFile
+ * loads and maps it. PIN_ERR_BUSY: some of it is registered. PIN_ERR_INVALID: it is not device
+ * memory of that size. */
 PIN_API pin_status pin_file_register_buffer(pin_pool *pool, void *device, size_t bytes);
 
-/* PIN_ERR_UNKNOWN_POINTER: not the start of a registered buffer. PIN_ERR_BUSY: cuFile is reading
+/* Ends that registration; the memory stays the caller's. May block while cuFile unmaps it.
+ * PIN_ERR_UNKNOWN_POINTER: not the start of a registered buffer. PIN_ERR_BUSY: cuFile is reading
  * or writing it for another thread. */
 PIN_API pin_status pin_file_deregister_buffer(void *device);
 

@@ -11,7 +11,8 @@ extern "C" {
 
 typedef struct pin_group pin_group;
 
-/* Makes an empty group, which the caller ends with pin_group_release(). */
+/* Makes an empty group, which the caller ends with pin_group_release(). Does not wait, and fails
+ * only as every function may. */
 PIN_API pin_status pin_group_create(pin_group **out);
 
 /* Holds a live block of any pool as a graph would: it may be freed, but is not reused while the

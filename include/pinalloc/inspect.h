@@ -13,12 +13,13 @@ extern "C" {
 #endif
 
 /* Names what the calling thread allocates or registers from now on, in any pool; NULL or "" names
- * nothing. The text is copied, and kept for the life of the process.
+ * nothing. The text is copied, and kept for the life of the process. Does not wait.
  * PIN_ERR_INVALID: it is longer than 255 bytes. PIN_ERR_OVERFLOW: 65,535 different tags exist. */
 PIN_API pin_status pin_set_tag(const char *tag);
 
 /* Describes the pool's options, statistics, segments and blocks as JSON, which the caller frees
- * with free(). Other threads' misses wait while the blocks are listed. */
+ * with free(). Other threads' misses wait while the blocks are listed. Does not wait itself, and
+ * fails only as every function may. */
 PIN_API pin_status pin_pool_snapshot(pin_pool *pool, char **json);
 
 typedef struct pin_leak_check pin_leak_check;
@@ -37,10 +38,12 @@ typedef struct pin_leaks {
     { sizeof(pin_leaks), 0, 0, 0, NULL }
 
 /* Notes which blocks exist, in every pool of the process. Checks may nest and overlap. The caller
- * ends each with pin_leak_check_end(). */
+ * ends each with pin_leak_check_end(). Asks the driver for free device memory, but does not wait
+ * for copies. Fails only as every function may. */
 PIN_API pin_status pin_leak_check_begin(pin_leak_check **out);
 
-/* Fills `out` (PIN_LEAKS_INIT) and ends the check, even if it fails. A leak is no failure. */
+/* Fills `out` (PIN_LEAKS_INIT) and ends the check, even if it fails. A leak is no failure. If a
+ * graph holds a new block, it waits a moment for the graph to end. */
 PIN_API pin_status pin_leak_check_end(pin_leak_check *check, pin_leaks *out);
 
 #ifdef __cplusplus

@@ -135,7 +135,7 @@ PIN_API pin_status pin_nested(pin_pool *pool, const pin_field *fields, size_t fi
                               pin_batch **out);
 
 /* The bytes that the batch would take, here and on the device. Reads shapes only, so the items'
- * data may be NULL; needs no pool. Fails as pin_nested() does. */
+ * data may be NULL; needs no pool and does not wait. Fails as pin_nested() does. */
 PIN_API pin_status pin_nested_size(const pin_field *fields, size_t field_count, size_t *bytes);
 
 /* As pin_nested(), but writes only the tables and the padding, so the items' data may be NULL. The
@@ -162,25 +162,27 @@ PIN_API pin_status pin_nested_to_device(pin_pool *pool, const pin_field *fields,
                                         pin_batch **out);
 
 /* Opens the batch that `data` begins with: host memory read from a file, say, or copied back from
- * the device. The batch borrows it. A private copy of the header and the tables is checked in full,
- * and pin_batch_item() goes by that copy; the values have no checksum. PIN_ERR_INVALID: it is no
- * batch, or is damaged or cut short. PIN_ERR_UNSUPPORTED: a later release wrote it. */
+ * the device. The batch borrows it until pin_batch_free(). Does not wait. A private copy of the
+ * header and the tables is checked in full, and pin_batch_item() goes by that copy; the values have
+ * no checksum. PIN_ERR_INVALID: it is no batch, or is damaged or cut short. PIN_ERR_UNSUPPORTED: a
+ * later release wrote it. */
 PIN_API pin_status pin_batch_open(const void *data, size_t bytes, pin_batch **out);
 
 /* The batch's block, its size and its number of fields; NULL or 0 for a null batch. The block holds
- * no pointers, so one copy moves it anywhere. It stays the batch's. */
+ * no pointers, so one copy moves it anywhere. It stays the batch's. These never wait or fail. */
 PIN_API void *pin_batch_data(const pin_batch *batch);
 PIN_API size_t pin_batch_bytes(const pin_batch *batch);
 PIN_API size_t pin_batch_field_count(const pin_batch *batch);
 
 /* Fills `out` (PIN_VIEW_INIT) with pointers into the copy of the batch at `base`, which is not read
  * and may be on the device; NULL means the pinned block. They last as long as that copy does.
- * `values` is NULL if the pinned block lacks them. PIN_ERR_INVALID: no such field. */
+ * `values` is NULL if the pinned block lacks them. Does not wait. PIN_ERR_INVALID: no such field.
+ */
 PIN_API pin_status pin_batch_view(const pin_batch *batch, size_t field, void *base, pin_view *out);
 
-/* Fills `out` (PIN_ITEM_INIT) with one item's place in the pinned block.
- * PIN_ERR_INVALID: no such field or item, the block lacks the field's values, or its tables have
- * been overwritten. */
+/* Fills `out` (PIN_ITEM_INIT) with one item's place in the pinned block, which lasts as long as the
+ * batch. Does not wait, not even for a download. PIN_ERR_INVALID: no such field or item, the block
+ * lacks the field's values, or its tables have been overwritten. */
 PIN_API pin_status pin_batch_item(const pin_batch *batch, size_t field, size_t index,
                                   pin_item *out);
 

@@ -4,7 +4,12 @@
  * - It may be called from any thread.
  * - One that fails returns a pin_status, sets the message of pin_last_error(), leaves its output
  *   pointers null and the pool usable. The library never prints, exits or aborts.
- * - A null pool is the process's default pool, made on first use.
+ * - A null output or handle that its comment does not allow is PIN_ERR_INVALID. If
+ *   malloc fails, the call gives PIN_ERR_OUT_OF_MEMORY.
+ * - Unless its comment says otherwise, it keeps no pointer that it was given. "Does not wait" means
+ *   for the device, memory or another process; it may still take a lock for a moment.
+ * - A null pool is the process's default pool. The first use makes it, and so blocks and fails as
+ *   pin_pool_create() does.
  * - In a forked child, on what it inherited, queries and frees work and the rest is PIN_ERR_FORKED.
  * - It ruins no CUDA graph capture, and leaves the thread's current device and pending CUDA error.
  * - A struct that begins with struct_size must be set up with its _INIT macro, so that it can grow

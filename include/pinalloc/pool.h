@@ -60,18 +60,21 @@ PIN_API pin_status pin_pool_create(const char *options, pin_pool **out);
 PIN_API pin_status pin_pool_configure(pin_pool *pool, const char *options);
 
 /* Writes every current option as text that pin_pool_configure() accepts, to restore them later.
+ * Does not wait.
  * PIN_ERR_INVALID: the text and its terminator need more than `capacity` bytes. */
 PIN_API pin_status pin_pool_options(pin_pool *pool, char *text, size_t capacity);
 
 /* Empties every thread's cache, then releases wholly unused segments until at most `keep_bytes`
  * stay cached or none is left. Does not wait for pending blocks, but the driver makes each release
- * wait for running kernels. */
+ * wait for running kernels. Fails only as every function may. */
 PIN_API pin_status pin_pool_trim(pin_pool *pool, size_t keep_bytes);
 
-/* Fills `out` (PIN_STATS_INIT), after collecting the copies that have finished. Does not wait. */
+/* Fills `out` (PIN_STATS_INIT), after collecting the copies that have finished. Does not wait,
+ * and fails only as every function may. */
 PIN_API pin_status pin_pool_stats(pin_pool *pool, pin_stats *out);
 
-/* Zeroes the counters, and lowers the peaks to what is held now. */
+/* Zeroes the counters, and lowers the peaks to what is held now. Does not wait, and fails only as
+ * every function may. */
 PIN_API pin_status pin_pool_reset_stats(pin_pool *pool);
 
 /* Called on the allocating thread, with no lock held, before an allocation or a registration fails
@@ -81,15 +84,17 @@ typedef bool (*pin_out_of_memory_callback)(pin_pool *pool, size_t bytes, void *a
 
 #define PIN_MAX_RETRIES 8
 
-/* Sets the pool's one callback, or with NULL removes it. A call that has begun may still be running
- * on another thread. */
+/* Sets the pool's one callback, or with NULL removes it. The pool keeps `argument`, which stays the
+ * caller's. Does not wait, so a call that has begun may still be running on another thread. Fails
+ * only as every function may. */
 PIN_API pin_status pin_pool_on_out_of_memory(pin_pool *pool, pin_out_of_memory_callback callback,
                                              void *argument);
 
 /* Waits for pending blocks, then releases the pool's memory and threads. No other thread may be
  * allocating from it. Segments with lost blocks stay pinned.
- * PIN_ERR_BUSY: a block is live or in a graph, or a range is registered. PIN_ERR_INVALID: the
- * default pool, which lasts as long as the process, or one that is already destroyed. */
+ * PIN_ERR_BUSY: a block is live or in a graph, a range is registered, or a file or ring is open.
+ * PIN_ERR_INVALID: the default pool, which lasts as long as the process, or one that is already
+ * destroyed. */
 PIN_API pin_status pin_pool_destroy(pin_pool *pool);
 
 #ifdef __cplusplus

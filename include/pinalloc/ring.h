@@ -33,7 +33,8 @@ typedef enum pin_ring_order {
 PIN_API pin_status pin_ring_create(pin_pool *pool, size_t bytes, size_t largest_batch,
                                    pin_ring_order order, pin_ring **out);
 
-/* The descriptor to hand to producers, or -1 for NULL. It stays the ring's, and closes on exec. */
+/* The descriptor to hand to producers, or -1 for NULL. It stays the ring's, and closes on exec.
+ * Never waits or fails. */
 PIN_API int pin_ring_fd(const pin_ring *ring);
 
 /* Waits for the next batch, which the caller ends with pin_batch_free(); its space returns once its
@@ -46,7 +47,7 @@ PIN_API pin_status pin_ring_receive(pin_ring *ring, int timeout_ms, uint64_t *se
                                     pin_batch **out);
 
 /* Gives up on the batch that is next in sequence, such as one that a dead producer never began.
- * PIN_ERR_INVALID: the ring delivers as ready, or `sequence` is not the next. */
+ * Does not wait. PIN_ERR_INVALID: the ring delivers as ready, or `sequence` is not the next. */
 PIN_API pin_status pin_ring_skip(pin_ring *ring, uint64_t sequence);
 
 /* Waits for the copies of freed batches, then unpins the ring. Its producers get PIN_ERR_PEER, and
@@ -57,8 +58,8 @@ PIN_API pin_status pin_ring_destroy(pin_ring *ring);
 
 /* Attaches to a ring from any process, without touching CUDA or a pool. The descriptor stays the
  * caller's and may be closed. A process that ends without pin_producer_detach() counts as dead.
- * PIN_ERR_INVALID: it is not a ring's. PIN_ERR_UNSUPPORTED: the ring is of another version.
- * PIN_ERR_PEER: its consumer is gone. PIN_ERR_BUSY: 256 producers are attached. */
+ * Does not wait for space. PIN_ERR_INVALID: it is not a ring's. PIN_ERR_UNSUPPORTED: the ring is of
+ * another version. PIN_ERR_PEER: its consumer is gone. PIN_ERR_BUSY: 256 producers are attached. */
 PIN_API pin_status pin_producer_attach(int fd, pin_producer **out);
 
 /* Waits for space, packs the fields on the calling thread as pin_nested() would, and publishes
@@ -79,7 +80,7 @@ PIN_API pin_status pin_producer_reserve(pin_producer *producer, uint64_t sequenc
 PIN_API pin_status pin_producer_publish(pin_producer *producer, pin_batch *batch);
 
 /* Ends the producer; what it published is still delivered. No other thread may be using it. NULL
- * is fine. PIN_ERR_BUSY: a batch is reserved; nothing changes. */
+ * is fine. Does not wait for the consumer. PIN_ERR_BUSY: a batch is reserved; nothing changes. */
 PIN_API pin_status pin_producer_detach(pin_producer *producer);
 
 #ifdef __cplusplus
