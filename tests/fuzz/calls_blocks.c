@@ -81,6 +81,26 @@ void step_upload(model *state) {
     }
 }
 
+void step_upload_many(model *state) {
+    lane *path = choose_lane(state);
+    check_lane(path);
+    pin_copy copies[2 * UPLOADS_A_LANE];
+    size_t count = 0;
+    for (size_t left = choose(state, UPLOADS_A_LANE + 1); left > 0; left--) {
+        extent source = choose_slot(state)->sample;
+        if (source.bytes > 0) {
+            /* In two parts, which the library may merge. */
+            size_t cut = choose(state, source.bytes + 1);
+            char *to = lane_destination(path, source.bytes);
+            copies[count++] = (pin_copy){to, source.start, cut};
+            copies[count++] = (pin_copy){to + cut, source.start + cut, source.bytes - cut};
+            expect_upload(path, source);
+        }
+    }
+    assert_ok(pin_copy_many(copies, count, PIN_TO_DEVICE, path->stream));
+    vacate(state, choose_slot(state));
+}
+
 void step_own_upload(model *state) {
     slot *place = choose_slot(state);
     lane *path = choose_lane(state);

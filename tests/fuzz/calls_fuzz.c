@@ -16,10 +16,11 @@ static void step_trim(model *state) {
 
 static void step_configure(model *state) {
     size_t limit = LARGEST_LIMIT / 256 * (256 - choose(state, 256));
-    size_t switches = choose(state, 4);
+    size_t switches = choose(state, 8);
     char text[96];
-    snprintf(text, sizeof text, "limit=%zu,release=%s,wait=%s", limit,
-             switches & 1 ? "manual" : "auto", switches & 2 ? "0" : "10ms");
+    snprintf(text, sizeof text, "limit=%zu,release=%s,wait=%s,gc=%s", limit,
+             switches & 1 ? "manual" : "auto", switches & 2 ? "0" : "10ms",
+             switches & 4 ? "0.25" : "off");
     assert_ok(pin_pool_configure(state->pool, text));
     assert_int_equal(stats_of(state->pool).limit_bytes, limit);
     state->highest_limit = pin_max(state->highest_limit, limit);
@@ -50,10 +51,11 @@ static void step_audit(model *state) {
 
 /* The corpus depends on this order, so a new step takes one of the repeats' places. */
 static void (*const steps[])(model *) = {
-    step_allocate,   step_free,        step_upload,   step_own_upload, step_download,  step_wait,
-    step_register,   step_bad_pointer, step_pack,     step_odd_field,  step_group,     step_capture,
-    step_end_holder, step_check_lane,  step_replay,   step_trim,       step_configure, step_audit,
-    step_allocate,   step_allocate,    step_allocate, step_upload,     step_upload,    step_upload};
+    step_allocate, step_free,      step_upload,      step_own_upload, step_download,
+    step_wait,     step_register,  step_bad_pointer, step_pack,       step_odd_field,
+    step_group,    step_capture,   step_end_holder,  step_check_lane, step_replay,
+    step_trim,     step_configure, step_audit,       step_allocate,   step_allocate,
+    step_allocate, step_upload,    step_upload_many, step_pack_into};
 
 /* Made once and shared by all inputs, each of which leaves them idle. */
 static void open_device(model *state) {
@@ -77,10 +79,11 @@ static void open_device(model *state) {
 }
 
 static void open_pool(model *state) {
-    size_t switches = choose(state, 8);
+    static const char *const kinds[] = {"inherit=off", "inherit=on", "expandable=on,limit=32MiB"};
+    size_t switches = choose(state, 4 * PIN_COUNT_OF(kinds));
     char text[96];
-    snprintf(text, sizeof text, "inherit=%s,fallback=%s,threads=%d", switches & 1 ? "on" : "off",
-             switches & 2 ? "on" : "off", switches & 4 ? 2 : 1);
+    snprintf(text, sizeof text, "%s,fallback=%s,threads=%d", kinds[switches / 4],
+             switches & 1 ? "on" : "off", switches & 2 ? 2 : 1);
     state->pool = new_pool(text);
     state->highest_limit = 0;
     state->pattern = SOURCE_PATTERN;

@@ -62,6 +62,32 @@ void step_pack(model *state) {
     }
 }
 
+/* Over a block that uploads may still be reading, which the call must wait for. */
+void step_pack_into(model *state) {
+    slot *place = choose_slot(state);
+    if (place->kind != BLOCK || is_held(state, place->whole)) {
+        return;
+    }
+    uint64_t seed = choose(state, 1 << 24);
+    sample made = sample_make(&seed, MOST_ITEMS, choose_size(state, MOST_ELEMENTS));
+    if (choose(state, 2) == 0) {
+        sample_add_capacity(&seed, &made);
+    }
+    size_t bytes = 0;
+    assert_ok(pin_nested_size(&made.field, 1, &bytes));
+    extent block = place->whole;
+    pin_status status = pin_nested_into(&made.field, 1, block.start, block.bytes, NULL);
+    assert_int_equal(status, bytes <= block.bytes ? PIN_OK : PIN_ERR_INVALID);
+    if (status == PIN_OK) {
+        pin_batch *opened = NULL;
+        assert_ok(pin_batch_open(block.start, bytes, &opened));
+        check_batch(opened, block.start, &made, 1);
+        pin_batch_free(opened);
+        memcpy(place->sample_copy, place->sample.start, place->sample.bytes);
+    }
+    sample_free(&made);
+}
+
 static int64_t choose_odd_number(model *state) {
     static const int64_t edges[] = {-1,        INT64_MIN,        INT64_MAX,        INT64_MAX / 2,
                                     INT32_MAX, INT64_C(1) << 31, INT64_C(1) << 32, 3037000500};
