@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define GRANULE ((size_t)2 << 20)
 
@@ -52,6 +54,11 @@ static void *blank(uintptr_t at, size_t bytes) {
     return mmap64((void *)at, bytes, PROT_NONE, flags, -1, 0);
 }
 
+/* Likewise, since that test counts the library's calls of munmap. */
+static void give_back(uintptr_t at, size_t bytes) {
+    syscall(SYS_munmap, at, bytes);
+}
+
 static CUresult get_granularity(size_t *granule, const CUmemAllocationProp *kind,
                                 CUmemAllocationGranularity_flags option) {
     (void)kind;
@@ -62,9 +69,15 @@ static CUresult get_granularity(size_t *granule, const CUmemAllocationProp *kind
 }
 
 static CUresult reserve(CUdeviceptr *base, size_t bytes) {
-    void *start = blank(0, bytes + GRANULE);
-    *base = ((uintptr_t)start + GRANULE - 1) / GRANULE * GRANULE;
-    return start == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    char *start = blank(0, bytes + GRANULE);
+    if (start == MAP_FAILED) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    size_t before = -(uintptr_t)start % GRANULE;
+    *base = (uintptr_t)start + before;
+    give_back((uintptr_t)start, before);
+    give_back(*base + bytes, GRANULE - before);
+    return CUDA_SUCCESS;
 }
 
 static CUresult address_reserve(CUdeviceptr *base, size_t bytes, size_t alignment, CUdeviceptr hint,
@@ -75,13 +88,29 @@ static CUresult address_reserve(CUdeviceptr *base, size_t bytes, size_t alignmen
     FAKE_DRIVER_CALL("cuMemAddressReserve", reserve(base, bytes));
 }
 
-/* The range stays reserved, so that any later use of it faults. */
+/* The latest ranges stay reserved, so that a use of one faults. Keeping all would make ASan's
+ * shadow memory grow with every pool. */
+static void quarantine(CUdeviceptr base, size_t bytes) {
+    static struct {
+        CUdeviceptr base;
+        size_t bytes;
+    } kept[8];
+    static size_t count;
+    size_t oldest = count++ % (sizeof kept / sizeof *kept);
+    if (kept[oldest].bytes > 0) {
+        give_back(kept[oldest].base, kept[oldest].bytes);
+    }
+    kept[oldest].base = base;
+    kept[oldest].bytes = bytes;
+}
+
 static CUresult free_range(CUdeviceptr base, size_t bytes) {
     for (const piece *at = pieces; at != NULL; at = at->next) {
         if (at->start - base < bytes) {
             return CUDA_ERROR_INVALID_VALUE;
         }
     }
+    quarantine(base, bytes);
     return CUDA_SUCCESS;
 }
 
