@@ -55,8 +55,8 @@ static PIN_ALWAYS_INLINE void pin_transpose_tile(char *to, size_t pitch, const c
     /* Each round moves one bit of a cell's line number into its place in the line. */
     for (size_t bit = 1; bit < side; bit *= 2) {
         pin_vector zipped[PIN_VECTOR_BYTES];
-        for (size_t i = 0; i < side / 2; i++) {
-            pin_zip(lines[i], lines[i + side / 2], cell, &zipped[2 * i]);
+        for (size_t i = 0; i < side; i += 2) {
+            pin_zip(lines[i / 2], lines[(i + side) / 2], cell, &zipped[i]);
         }
         for (size_t i = 0; i < side; i++) {
             lines[i] = zipped[i];
