@@ -30,9 +30,19 @@ static uint64_t reserve_of(const char *text) {
     return pin_options_for_new_pool(text, &parsed) == PIN_OK ? (uint64_t)parsed.reserve : 0;
 }
 
+/* An expandable pool reserves twice its limit, which an emulator or `ulimit -v` may not allow. */
+static bool lacks_address_space(pin_status status, const char *text) {
+    bool refused = status == PIN_ERR_OUT_OF_MEMORY && strncmp(pin_last_error(), "mmap of", 7) == 0;
+    pin_options parsed;
+    return refused && pin_options_for_new_pool(text, &parsed) == PIN_OK && parsed.expandable;
+}
+
 static void check_text_makes_a_twin(const settings *original) {
     pin_pool *twin = NULL;
     pin_status status = pin_pool_create(original->text, &twin);
+    if (lacks_address_space(status, original->text)) {
+        return;
+    }
     if (status != PIN_OK) {
         assert_fails(status, PIN_ERR_OUT_OF_MEMORY, "reserve");
         REQUIRE(pin_round_up(reserve_of(original->text), PIN_HUGE_PAGE) > original->limit_bytes);
@@ -82,13 +92,14 @@ static pin_pool *create_on_host(const char *options) {
     REQUIRE(asprintf(&text, "%s,backend=host,reserve=%zu", options, (size_t)reserve) >= 0);
     pin_pool *pool = NULL;
     pin_status status = pin_pool_create(text, &pool);
+    bool unmappable = lacks_address_space(status, text);
     free(text);
     if (status == PIN_OK) {
         return pool;
     }
-    if (status == PIN_ERR_OUT_OF_MEMORY && reserve > 0) {
+    if (status == PIN_ERR_OUT_OF_MEMORY && reserve > 0 && !unmappable) {
         assert_fails(status, PIN_ERR_OUT_OF_MEMORY, "limit");
-    } else {
+    } else if (!unmappable) {
         check_refusal(status);
     }
     assert_null(pool);
