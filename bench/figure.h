@@ -40,8 +40,7 @@ figure figure_scaled(figure value, double factor);
 /* The ratio of the medians. Its spread pairs opposite quartiles, so it errs on the wide side. */
 figure figure_ratio(figure numerator, figure denominator);
 
-/* A target of 0 is none for the first of these. */
-figure figure_at_least(figure value, double target);
+figure figure_at_least(figure value, double target); /* 0 sets none */
 figure figure_at_most(figure value, double target);
 bool figure_meets_target(figure value);
 
