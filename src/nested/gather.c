@@ -2,6 +2,8 @@
 
 #include "nested/shuffle.h"
 
+#include <stdlib.h>
+
 /* Half of the smallest first-level cache. */
 #define STAGE_BYTES (16 * PIN_KIB)
 /* Starting a shorter row costs more than copying it. */
@@ -52,19 +54,14 @@ static size_t write_runs(pin_writer *writer, const pin_source *source, const cha
     return count;
 }
 
-static size_t magnitude(int64_t stride) {
-    return stride < 0 ? -(size_t)stride : (size_t)stride;
-}
-
 /* Whether to take the two innermost axes together, as a matrix. Row by row, a transposed item would
  * fetch a whole line for each run. */
 static bool is_read_by_columns(const pin_source *source) {
     if (source->ndim < 2 || source->run_bytes > PIN_CACHE_LINE / 2) {
         return false;
     }
-    return source->extents[0] <= NARROW_ROW_RUNS ||
-           (magnitude(source->strides[0]) >= PIN_CACHE_LINE &&
-            magnitude(source->strides[1]) < PIN_CACHE_LINE);
+    return source->extents[0] <= NARROW_ROW_RUNS || (llabs(source->strides[0]) >= PIN_CACHE_LINE &&
+                                                     llabs(source->strides[1]) < PIN_CACHE_LINE);
 }
 
 static PIN_NOINLINE void write_rows(pin_writer *writer, const pin_source *source, const char *from,

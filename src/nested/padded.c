@@ -70,23 +70,10 @@ static void write_item(pin_writer *writer, const pin_field_plan *plan, const pin
     }
 }
 
-/* The item's bytes if it is one run, here and in the batch; SIZE_MAX if it may not be. */
-static size_t plain_bytes(const pin_field_plan *plan, const pin_tensor *item) {
-    size_t bytes = plan->element_bytes;
-    for (int32_t axis = plan->field.ndim - 1; axis >= 0; axis--) {
-        if ((axis > 0 && item->shape[axis] != plan->record->values_shape[axis + 1]) ||
-            (item->strides != NULL && (size_t)item->strides[axis] != bytes)) {
-            return SIZE_MAX;
-        }
-        bytes *= (size_t)item->shape[axis];
-    }
-    return bytes;
-}
-
 static pin_upcoming start_of(const pin_field_plan *plan, const pin_tensor *item) {
-    size_t bytes = plain_bytes(plan, item);
+    size_t bytes = pin_item_run_bytes(plan, item);
     return (pin_upcoming){item->data,
-                          bytes == SIZE_MAX ? 0 : pin_min(bytes, PIN_PREFETCH_DISTANCE)};
+                          bytes == PIN_NOT_ONE_RUN ? 0 : pin_min(bytes, PIN_PREFETCH_DISTANCE)};
 }
 
 static void make_padding(const pin_field_plan *plan, char line[PIN_CACHE_LINE]) {
@@ -115,8 +102,8 @@ void pin_write_padded_values(pin_writer *writer, const pin_field_plan *plan, siz
     size_t lead = pin_clamp(PIN_PREFETCH_DISTANCE / plan->unit_bytes, 1, PIN_MOST_ITEMS_AHEAD);
     for (size_t skip = start % plan->unit_bytes; bytes > 0; skip = 0, item++) {
         size_t piece = pin_min(plan->unit_bytes - skip, bytes);
-        size_t data = plain_bytes(plan, item);
-        if (data == SIZE_MAX) {
+        size_t data = pin_item_run_bytes(plan, item);
+        if (data == PIN_NOT_ONE_RUN) {
             write_item(writer, plan, item, padding, skip, piece);
         } else {
             pin_upcoming upcoming =

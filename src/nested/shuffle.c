@@ -6,7 +6,6 @@
 #include "nested/line_copy.h"
 #include "nested/tile.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 /* A matrix has more columns than the core has prefetch streams, so each is asked for by hand. */

@@ -28,25 +28,19 @@ static PIN_ALWAYS_INLINE void copy_few(char *to, const char *from, size_t bytes)
     }
 }
 
-static PIN_ALWAYS_INLINE bool is_plain(const pin_field *field, size_t element_bytes,
-                                       const pin_tensor *item, size_t bytes) {
-    return PIN_LIKELY(item->strides == NULL) || bytes <= element_bytes ||
-           (field->ndim == 1 && (size_t)item->strides[0] == element_bytes);
-}
-
 /* `equal_bytes` is every item's size, or 0 if they differ. */
 static PIN_ALWAYS_INLINE size_t fill(char *to, size_t room, const pin_field_plan *plan,
                                      const pin_tensor **next, size_t equal_bytes) {
     /* Copies that the stores below cannot alias. */
     const pin_field field = plan->field;
     const size_t unit_bytes = plan->unit_bytes;
-    const size_t element_bytes = plan->element_bytes;
     const pin_tensor *end = field.items + field.count;
     const pin_tensor *item = *next;
     size_t used = 0;
     for (; item < end; item++) {
         size_t bytes = equal_bytes > 0 ? equal_bytes : pin_item_units(&field, item) * unit_bytes;
-        if (bytes > room - used || !is_plain(&field, element_bytes, item, bytes)) {
+        if (bytes > room - used || (PIN_UNLIKELY(item->strides != NULL) &&
+                                    pin_item_run_bytes(plan, item) == PIN_NOT_ONE_RUN)) {
             break;
         }
         if (end - item > ITEMS_AHEAD) {

@@ -4,7 +4,6 @@
 #include "core/block.h"
 #include "core/copy_queue.h"
 #include "core/pool_state.h"
-#include "nested/gather.h"
 #include "nested/pack.h"
 
 #include <stdlib.h>
@@ -29,24 +28,6 @@ static pin_status send_piece(void *context, size_t start, size_t bytes) {
         start = run.at + run.bytes;
     }
     return pin_copy_queue_flush(&upload->queue);
-}
-
-/* The item's bytes, if they are one run both where they are and in the batch; otherwise 0. */
-static size_t run_of(const pin_field_plan *plan, const pin_tensor *item) {
-    size_t bytes = plan->element_bytes;
-    for (int32_t axis = 0; axis < plan->field.ndim; axis++) {
-        if (plan->field.layout == PIN_PADDED && axis > 0 &&
-            item->shape[axis] != plan->record->values_shape[axis + 1]) {
-            return 0;
-        }
-        bytes *= (size_t)item->shape[axis];
-    }
-    if (bytes < LEAST_DIRECT_ITEM) {
-        return 0;
-    }
-    pin_source source;
-    pin_source_init(&source, item, plan->field.ndim, plan->element_bytes);
-    return source.ndim == 0 ? bytes : 0;
 }
 
 static bool can_send_in_place(const upload_state *upload, const char *data, size_t bytes) {
@@ -82,8 +63,9 @@ static pin_status send_pinned_items(upload_state *upload, const pin_plan *plan, 
     size_t at = field->record->values.at;
     for (size_t i = 0; i < field->field.count; i++) {
         const pin_tensor *item = &field->field.items[i];
-        size_t bytes = run_of(field, item);
-        if (bytes > 0 && can_send_in_place(upload, item->data, bytes)) {
+        size_t bytes = pin_item_run_bytes(field, item);
+        if (bytes != PIN_NOT_ONE_RUN && bytes >= LEAST_DIRECT_ITEM &&
+            can_send_in_place(upload, item->data, bytes)) {
             PIN_TRY(send_in_place(upload, plan, item->data, (pin_part){at, bytes}));
             *sent_any = true;
         }
