@@ -104,9 +104,8 @@ void alloc_report_warm(const bench *run, size_t bytes) {
     size_t cores = machine_cores();
     figure one_thread = {0};
     for (size_t threads = 1; threads <= MAX_THREADS; threads *= 2) {
-        char label[32];
-        snprintf(label, sizeof label, "%zu thread%s", threads, threads > 1 ? "s" : "");
-        report_progress("alloc: warm, %s", label);
+        size_text label = format_count(threads, "thread");
+        report_progress("alloc: warm, %s", label.text);
         figure times[ALLOCATORS];
         for (size_t i = 0; i < ALLOCATORS; i++) {
             times[i] = measure_warm(run, alloc_contender(run, i), bytes, threads);
@@ -117,7 +116,8 @@ void alloc_report_warm(const bench *run, size_t bytes) {
         } else if (threads == MAX_THREADS && cores >= threads) {
             slowdown = figure_at_most(slowdown, 2);
         }
-        report_row(label, (figure[]){times[OURS], slowdown, times[HOST_ALLOC], times[HOST_POOL]});
+        report_row(label.text,
+                   (figure[]){times[OURS], slowdown, times[HOST_ALLOC], times[HOST_POOL]});
     }
     if (cores < MAX_THREADS) {
         report_note("threads share %zu cores here, so the %d-thread target is not judged", cores,

@@ -7,7 +7,6 @@
 
 #include <linux/futex.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -57,9 +56,8 @@ static void report_wake_row(const bench *run, size_t threads) {
     }
     team_stop(&crew);
     if (ok) {
-        char label[32];
-        snprintf(label, sizeof label, "%zu thread%s", threads, threads > 1 ? "s" : "");
-        report_row(label,
+        size_text label = format_count(threads, "thread");
+        report_row(label.text,
                    (figure[]){figure_of_samples(call, ROUNDS), figure_of_samples(first, ROUNDS),
                               figure_of_samples(last, ROUNDS)});
     }

@@ -4,7 +4,6 @@
 #include "random.h"
 #include "team.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -98,13 +97,13 @@ static void report_traffic(traffic *job, size_t cores) {
     rates none = {.threads = {0}};
     figure link = (is_gpu ? measure(job, 0, true) : none).link;
     for (size_t threads = 1; threads > 0; threads = team_next_size(threads, cores)) {
-        char label[32];
-        snprintf(label, sizeof label, "%zu thread%s", threads, threads > 1 ? "s" : "");
-        report_progress("ceilings: %s", label);
+        size_text label = format_count(threads, "thread");
+        report_progress("ceilings: %s", label.text);
         figure alone = measure(job, threads, false).threads;
         rates both = is_gpu ? measure(job, threads, true) : none;
         figure slower = both.link.median < both.threads.median ? both.link : both.threads;
-        report_row(label, (figure[]){alone, both.threads, both.link, figure_ratio(slower, link)});
+        report_row(label.text,
+                   (figure[]){alone, both.threads, both.link, figure_ratio(slower, link)});
     }
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -58,47 +59,41 @@ def _draw_batches(axes: Any, report: Report) -> bool:
     return True
 
 
-def _draw_lines(axes: Any, lines: dict[str, tuple[dict[str, Figure], str]]) -> bool:
-    if not all(column for column, _ in lines.values()):
-        return False
-    for label, (column, colour) in lines.items():
-        figures = list(column.values())
-        medians = [figure.median for figure in figures]
-        axes.errorbar(list(column), medians, _spread(figures), color=colour, label=label)
-    axes.tick_params("x", labelrotation=45, labelsize=8)
-    axes.set(ylabel="GB/s", ylim=(0, None))
-    axes.legend(frameon=False)
-    return True
+@dataclass(frozen=True)
+class _Lines:
+    """Some columns of one table, in GB/s."""
 
+    title: str
+    table: str
+    colours: dict[str, str]  # by the column's name, less its "_gbps"
 
-def _draw_transfer(axes: Any, report: Report) -> bool:
-    axes.set_title("One copy to the GPU, and the wait for it")
-    table = "transfer.to_device"
-    return _draw_lines(
-        axes,
-        {
-            "pinned": (report.column(table, "pinned_gbps"), OURS),
-            "pageable": (report.column(table, "pageable_gbps"), PLAIN),
-        },
-    )
-
-
-def _draw_sizes(axes: Any, report: Report) -> bool:
-    axes.set_title("Batches of growing size to the GPU")
-    table = "sweep.batch_bytes"
-    return _draw_lines(
-        axes,
-        {
-            "sustained": (report.column(table, "sustained_gbps"), OURS),
-            "alone": (report.column(table, "alone_gbps"), OURS_LIGHT),
-        },
-    )
+    def __call__(self, axes: Any, report: Report) -> bool:
+        columns = {label: report.column(self.table, f"{label}_gbps") for label in self.colours}
+        if not all(columns.values()):
+            return False
+        for label, column in columns.items():
+            figures = list(column.values())
+            medians = [figure.median for figure in figures]
+            colour = self.colours[label]
+            axes.errorbar(list(column), medians, _spread(figures), color=colour, label=label)
+        axes.tick_params("x", labelrotation=45, labelsize=8)
+        axes.set(title=self.title, ylabel="GB/s", ylim=(0, None))
+        axes.legend(frameon=False)
+        return True
 
 
 CHARTS: dict[str, Callable[[Any, Report], bool]] = {
     "batches": _draw_batches,
-    "transfer": _draw_transfer,
-    "sizes": _draw_sizes,
+    "transfer": _Lines(
+        "One copy to the GPU, and the wait for it",
+        "transfer.to_device",
+        {"pinned": OURS, "pageable": PLAIN},
+    ),
+    "sizes": _Lines(
+        "Batches of growing size to the GPU",
+        "sweep.batch_bytes",
+        {"sustained": OURS, "alone": OURS_LIGHT},
+    ),
 }
 
 

@@ -52,13 +52,12 @@ static bool produce(const loading *run, uint64_t first) {
 /* One stream keeps the copies in order, and the ring bounds how many are in flight. */
 static bool upload_next(const loading *run, trial_slot *slot, size_t *bytes) {
     pin_batch *batch = NULL;
-    pin_view view = PIN_VIEW_INIT;
     bool ok =
         PIN_CALL_OK(pin_ring_receive(run->ring, PATIENCE_MS, NULL, &batch)) &&
-        PIN_CALL_OK(pin_batch_view(batch, 0, NULL, &view)) && trial_locate(batch, slot) &&
+        trial_locate(batch, slot) &&
         PIN_CALL_OK(pin_copy_to_device(slot->device_memory, pin_batch_data(batch),
                                        pin_batch_bytes(batch), run->job->run->device->stream()));
-    *bytes += view.values_bytes + workload_offsets_bytes(run->job->load);
+    *bytes += slot->values_bytes + workload_offsets_bytes(run->job->load);
     pin_batch_free(batch);
     return ok;
 }

@@ -48,6 +48,12 @@ size_text format_size(size_t bytes) {
     return size;
 }
 
+size_text format_count(size_t count, const char *noun) {
+    size_text label;
+    snprintf(label.text, sizeof label.text, "%zu %s%s", count, noun, count > 1 ? "s" : "");
+    return label;
+}
+
 static void clear_progress(void) {
     if (report.progress_shown) {
         fputs("\r\033[K", stderr);

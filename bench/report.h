@@ -21,6 +21,9 @@ typedef struct size_text {
 /* "4 KiB", "1.13 MiB". */
 size_text format_size(size_t bytes);
 
+/* "1 thread", "4 threads". */
+size_text format_count(size_t count, const char *noun);
+
 /* Either stream may be NULL. */
 void report_open(FILE *text, FILE *json);
 

@@ -8,7 +8,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     BLOCKS = 64,
@@ -65,15 +64,14 @@ static void *probe(void *argument) {
         self->probes++;
         ok = ok && (start < deadline ||
                     report_error("a step beside a kernel took more than %g s", MAX_PROBE_SECONDS));
-        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+        sleep_seconds(PAUSE_NS / 1e9);
     }
     self->ok = ok;
     return NULL;
 }
 
 static bool stay_idle(scene *stage) {
-    long nanoseconds = stage->run->options->quick ? 10000000 : 999999999;
-    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
+    sleep_seconds(stage->run->options->quick ? 0.01 : 1);
     return true;
 }
 

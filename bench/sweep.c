@@ -10,12 +10,6 @@ typedef struct best_rates {
     figure sustained;
 } best_rates;
 
-static figure against_best(const bench *run, figure rate, figure *best) {
-    figure ratio = sweep_judged(run, figure_ratio(rate, *best));
-    *best = rate.median > best->median ? rate : *best;
-    return ratio;
-}
-
 static void report_size(const bench *run, sources *items, size_t swept_bytes, size_t count,
                         size_t item_bytes, best_rates *best) {
     size_text label = format_size(swept_bytes);
@@ -29,8 +23,8 @@ static void report_size(const bench *run, sources *items, size_t swept_bytes, si
         figure alone = trial_gbps(&job, trial_measure(&job, &pinalloc_way, PACE_ALONE));
         figure sustained = trial_gbps(&job, trial_measure(&job, &pinalloc_way, PACE_SUSTAINED));
         report_row(label.text,
-                   (figure[]){packing, alone, against_best(run, alone, &best->alone), sustained,
-                              against_best(run, sustained, &best->sustained)});
+                   (figure[]){packing, alone, sweep_against_best(run, alone, &best->alone),
+                              sustained, sweep_against_best(run, sustained, &best->sustained)});
     }
     trial_close(&job);
     lengths_free(&load.rows);

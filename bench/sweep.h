@@ -12,6 +12,13 @@ static inline figure sweep_judged(const bench *run, figure ratio) {
     return figure_at_least(ratio, run->device->is_gpu ? CLIFF : 0);
 }
 
+/* Judges the rate against *best, which it then raises. */
+static inline figure sweep_against_best(const bench *run, figure rate, figure *best) {
+    figure ratio = sweep_judged(run, figure_ratio(rate, *best));
+    *best = rate.median > best->median ? rate : *best;
+    return ratio;
+}
+
 void sweep_sizes(const bench *run, sources *items);
 void sweep_threads(trial *job);
 void sweep_busy_cores(trial *job);

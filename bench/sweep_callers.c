@@ -41,11 +41,7 @@ static void send_own_share(team *crew, size_t member) {
 static bool run_round(calling *run, size_t callers, double *gbps) {
     trial *job = run->job;
     const device *target = job->run->device;
-    size_t bytes = 0;
-    for (size_t i = 0; i < run->batches; i++) {
-        trial_describe(job, i, job->next_batch++ % workload_batches(job->load), true);
-        bytes += job->batches[i].bytes;
-    }
+    size_t bytes = trial_describe_round(job, run->batches, true);
     bool ok = true;
     for (size_t i = 0; ok && i < callers; i++) {
         ok = target->fill(run->callers[i].slot.device_memory, POISON, job->capacity);
@@ -74,9 +70,8 @@ static void report_callers(calling *run) {
     size_t rounds = job->run->options->quick ? 1 : ROUNDS;
     figure one = {0};
     for (size_t callers = 1; callers <= MOST_CALLERS; callers *= 2) {
-        char label[32];
-        snprintf(label, sizeof label, "%zu caller%s", callers, callers > 1 ? "s" : "");
-        report_progress("%s: %s", job->load->name, label);
+        size_text label = format_count(callers, "caller");
+        report_progress("%s: %s", job->load->name, label.text);
         double rates[1 + ROUNDS];
         for (size_t i = 0; i <= rounds; i++) {
             if (!run_round(run, callers, &rates[i])) {
@@ -84,7 +79,7 @@ static void report_callers(calling *run) {
             }
         }
         figure rate = figure_of_samples(rates + 1, rounds);
-        report_row(label, (figure[]){rate, sweep_judged(job->run, figure_ratio(rate, one))});
+        report_row(label.text, (figure[]){rate, sweep_judged(job->run, figure_ratio(rate, one))});
         one = callers == 1 ? rate : one;
     }
 }

@@ -34,8 +34,7 @@ void sweep_threads(trial *job) {
         char label[32];
         snprintf(label, sizeof label, "threads=%zu", threads);
         figure rate = rate_with(job, threads);
-        report_row(label, (figure[]){rate, sweep_judged(job->run, figure_ratio(rate, best))});
-        best = rate.median > best.median ? rate : best;
+        report_row(label, (figure[]){rate, sweep_against_best(job->run, rate, &best)});
     }
 }
 

@@ -29,6 +29,15 @@ void trial_describe(trial *job, size_t position, size_t batch, bool with_data) {
     job->batches[position] = (trial_batch){.field = field, .bytes = total};
 }
 
+size_t trial_describe_round(trial *job, size_t count, bool with_data) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        trial_describe(job, i, job->next_batch++ % workload_batches(job->load), with_data);
+        bytes += job->batches[i].bytes;
+    }
+    return bytes;
+}
+
 static bool lay_out_by_columns(trial *job) {
     const workload *load = job->load;
     job->strides = bench_calloc(load->rows.count, 2 * sizeof *job->strides);

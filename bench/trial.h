@@ -28,6 +28,7 @@ typedef struct trial_slot {
     pin_batch *packed; /* by the way that only packs */
     size_t table_at;   /* where the latest batch's offsets, or else sizes, are in device_memory */
     size_t values_at;
+    size_t values_bytes; /* set only by trial_locate() */
 } trial_slot;
 
 typedef struct trial {
@@ -83,6 +84,9 @@ bool trial_locate(const pin_batch *packed, trial_slot *slot);
 /* Sets batches[position] to one of the workload's. With `with_data` false the sources stay where
  * they are, so the rotation skips no part of them. */
 void trial_describe(trial *job, size_t position, size_t batch, bool with_data);
+
+/* Does so for the next `count` batches in rotation, and returns their bytes. */
+size_t trial_describe_round(trial *job, size_t count, bool with_data);
 
 /* Whether the batch is in the slot on the device, to the byte. */
 bool trial_arrived(const trial *job, const way *how, const trial_batch *batch, trial_slot *slot);

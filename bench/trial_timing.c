@@ -81,12 +81,7 @@ static bool run_round(timing *timer, size_t count) {
     trial *job = timer->job;
     const device *target = job->run->device;
     size_t slots_used = smaller(count, IN_FLIGHT);
-    size_t bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        trial_describe(job, i, job->next_batch++ % workload_batches(job->load),
-                       timer->how->reads_items);
-        bytes += job->batches[i].bytes;
-    }
+    size_t bytes = trial_describe_round(job, count, timer->how->reads_items);
     bool ok = true;
     for (size_t i = 0; ok && i < slots_used; i++) {
         ok = target->fill(job->slots[i].device_memory, POISON, job->capacity);

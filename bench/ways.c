@@ -24,6 +24,7 @@ bool trial_locate(const pin_batch *packed, trial_slot *slot) {
     const void *first = view.offsets ? view.offsets : view.sizes;
     slot->table_at = (uintptr_t)first - (uintptr_t)slot->device_memory;
     slot->values_at = (uintptr_t)view.values - (uintptr_t)slot->device_memory;
+    slot->values_bytes = view.values_bytes;
     return ok;
 }
 
