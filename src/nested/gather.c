@@ -33,6 +33,23 @@ void pin_source_init(pin_source *source, const pin_tensor *item, int32_t ndim,
     }
 }
 
+/* Asks for what will be read some way after these runs, if they lie close together. The core
+ * foresees neither a row that runs against the order of the rows, nor the next page. */
+static void prefetch_after(const pin_source *source, const char *from, size_t count) {
+    int64_t stride = source->strides[0];
+    size_t pitch = (size_t)llabs(stride);
+    if (pitch >= PIN_CACHE_LINE || count * pitch < PIN_CACHE_LINE) {
+        return;
+    }
+    size_t row_span = source->extents[0] * pitch;
+    size_t ahead = stride < 0 ? -PIN_PREFETCH_DISTANCE : PIN_PREFETCH_DISTANCE;
+    if (source->ndim > 1 && row_span <= 4 * PIN_PREFETCH_DISTANCE) {
+        ahead = (size_t)source->strides[1] * pin_divide_up(PIN_PREFETCH_DISTANCE, row_span);
+    }
+    uintptr_t lowest = (uintptr_t)from - (stride < 0 ? (count - 1) * pitch : 0);
+    pin_prefetch((pin_upcoming){(const char *)(lowest + ahead), count * pitch});
+}
+
 /* Writes up to `count` whole runs along the innermost axis, and returns how many. */
 static size_t write_runs(pin_writer *writer, const pin_source *source, const char *from,
                          size_t count) {
@@ -49,6 +66,7 @@ static size_t write_runs(pin_writer *writer, const pin_source *source, const cha
     if (count * run_bytes > PIN_WRITER_ROOM) {
         count = PIN_WRITER_ROOM / run_bytes;
     }
+    prefetch_after(source, from, count);
     pin_shuffle_row(pin_writer_room(writer), from, stride, count, run_bytes);
     pin_writer_commit(writer, count * run_bytes);
     return count;

@@ -4,8 +4,10 @@
 
 #include "base/bits.h"
 #include "nested/line_copy.h"
+#include "nested/permute.h"
 #include "nested/tile.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 /* A matrix has more columns than the core has prefetch streams, so each is asked for by hand. */
@@ -209,6 +211,13 @@ WITH_AVX2 static void matrix_avx2(char *to, const pin_matrix *matrix) {
 #endif
 
 void pin_shuffle_row(char *to, const char *from, int64_t stride, size_t count, size_t cell_bytes) {
+    /* The cases that compilers leave as plain loops. */
+    if ((stride < 0 && cell_bytes < 4) || (cell_bytes & (cell_bytes - 1)) != 0) {
+        size_t done = pin_permute_rows(to, &(pin_matrix){from, cell_bytes, count, 1, stride, 0});
+        to += done * cell_bytes;
+        from += (int64_t)done * stride;
+        count -= done;
+    }
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx2")) {
         row_avx2(to, from, stride, count, cell_bytes);
@@ -219,11 +228,17 @@ void pin_shuffle_row(char *to, const char *from, int64_t stride, size_t count, s
 }
 
 void pin_shuffle_matrix(char *to, const pin_matrix *matrix) {
+    pin_matrix rest = *matrix;
+    bool is_transpose = rest.row_stride == (int64_t)rest.cell_bytes;
+    size_t done = is_transpose ? 0 : pin_permute_rows(to, matrix);
+    to += done * rest.columns * rest.cell_bytes;
+    rest.data += (int64_t)done * rest.row_stride;
+    rest.rows -= done;
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx2")) {
-        matrix_avx2(to, matrix);
+        matrix_avx2(to, &rest);
         return;
     }
 #endif
-    shuffle_matrix(to, *matrix);
+    shuffle_matrix(to, rest);
 }

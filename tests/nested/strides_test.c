@@ -122,6 +122,24 @@ TEST(rows_too_long_to_stage) {
     close_arena();
 }
 
+TEST(every_way_that_rows_can_share_a_vector) {
+    uint64_t seed = 4;
+    open_arena();
+    for (size_t type = 0; type < 4; type++) {
+        int64_t most = 1 + 16 / (int64_t)pin_element_bytes(dtypes[type]);
+        for (int64_t columns = 1; columns <= most; columns++) {
+            int64_t widest = most / columns + 1;
+            for (int64_t across = -widest; across <= widest; across++) {
+                for (int64_t down = -most; down <= most; down++) {
+                    int64_t rows = 64 / columns + (int64_t)random_below(&seed, 40);
+                    check_view((view){dtypes[type], {1, rows, columns}, {0, down, across}}, &seed);
+                }
+            }
+        }
+    }
+    close_arena();
+}
+
 TEST(what_is_done_to_images) {
     uint64_t seed = 3;
     open_arena();
@@ -139,6 +157,8 @@ TEST(what_is_done_to_images) {
                 {dtypes[type], {h, w, c}, {-w * c, -c, -1}},       /* all reversed */
                 {dtypes[type], {w, h, c}, {-c, w * c, 1}},         /* turned */
                 {dtypes[type], {h, w, c}, {w, 1, 0}},              /* grey to colour */
+                {dtypes[type], {h, w, c - 1}, {w * c, c, 1}},      /* without alpha */
+                {dtypes[type], {h, w, c - 1}, {w * c, -c, -1}},    /* also mirrored, and BGR */
             };
             for (size_t i = 0; i < PIN_COUNT_OF(views); i++) {
                 check_view(views[i], &seed);
@@ -149,4 +169,4 @@ TEST(what_is_done_to_images) {
 }
 
 TEST_MAIN(RUN(transposes_around_every_tile_size), RUN(rows_too_long_to_stage),
-          RUN(what_is_done_to_images))
+          RUN(every_way_that_rows_can_share_a_vector), RUN(what_is_done_to_images))
