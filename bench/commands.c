@@ -6,7 +6,7 @@ const command commands[] = {
     {"transfer", "pinned against pageable copies, both ways, 4 KiB to 1 GiB", run_transfer, false},
     {"nested", "ragged batches to the device, beside the link and simpler ways", run_nested, false},
     {"idle", "one batch after 20 ms idle, as a training step meets it", run_idle, false},
-    {"layouts", "padded batches and transposed items, beside jagged ones", run_layouts, false},
+    {"layouts", "padded, transposed and reversed items, beside jagged ones", run_layouts, false},
     {"cost", "CPU time, one thread alone, and items that are already pinned", run_cost, false},
     {"sweep", "sizes, threads, busy cores and callers, looking for a cliff", run_sweep, false},
     {"ceilings", "the memory's bandwidth beside the link, and waking threads", run_ceilings, false},

@@ -1,7 +1,13 @@
-/* `layouts`: padded batches and transposed items, beside plain jagged ones. */
+/* `layouts`: padded batches and items with strides, beside plain jagged ones. */
 #include "trial.h"
 
 #include <stdio.h>
+
+static const struct {
+    const char *label;
+    form kind;
+} with_strides[] = {
+    {"transposed", FORM_TRANSPOSED}, {"mirrored", FORM_MIRRORED}, {"swapped", FORM_SWAPPED}};
 
 /* Returns the seconds of packing only. */
 static figure report_form(const bench *run, const char *label, const workload *load, sources *items,
@@ -31,9 +37,11 @@ static void report_workload(const bench *run, const workload *load, sources *ite
     workload other = *load;
     other.kind = FORM_PADDED;
     report_form(run, "padded", &other, items, jagged);
-    if (load->columns > 0 && workload_transposed(load, &other)) {
-        report_form(run, "transposed", &other, items, jagged);
-        lengths_free(&other.rows);
+    for (size_t i = 0; load->columns > 0 && i < COUNT_OF(with_strides); i++) {
+        if (workload_with_strides(load, with_strides[i].kind, &other)) {
+            report_form(run, with_strides[i].label, &other, items, jagged);
+            lengths_free(&other.rows);
+        }
     }
 }
 

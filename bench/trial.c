@@ -7,6 +7,16 @@
 
 #define MAX_ROUND_ITEMS ((size_t)1 << 20)
 
+/* With a negative stride, an item's first element is not the lowest of its bytes. */
+static const char *first_element(const char *lowest, const pin_tensor *item) {
+    for (size_t axis = 0; item->strides && axis < 2; axis++) {
+        if (item->strides[axis] < 0 && item->shape[0] > 0) {
+            lowest -= item->strides[axis] * (item->shape[axis] - 1);
+        }
+    }
+    return lowest;
+}
+
 void trial_describe(trial *job, size_t position, size_t batch, bool with_data) {
     const workload *load = job->load;
     size_t first = batch * load->batch_items;
@@ -14,9 +24,11 @@ void trial_describe(trial *job, size_t position, size_t batch, bool with_data) {
     size_t total = workload_offsets_bytes(load);
     for (size_t i = 0; i < load->batch_items; i++) {
         size_t bytes = workload_item_bytes(load, first + i);
-        items[i] = (pin_tensor){.data = with_data ? sources_take(job->sources, bytes) : NULL,
-                                .shape = &job->shapes[2 * (first + i)],
+        items[i] = (pin_tensor){.shape = &job->shapes[2 * (first + i)],
                                 .strides = job->strides ? &job->strides[2 * (first + i)] : NULL};
+        if (with_data) {
+            items[i].data = first_element(sources_take(job->sources, bytes), &items[i]);
+        }
         total += bytes;
     }
     pin_field field = PIN_FIELD_INIT;
@@ -38,12 +50,24 @@ size_t trial_describe_round(trial *job, size_t count, bool with_data) {
     return bytes;
 }
 
-static bool lay_out_by_columns(trial *job) {
+static bool set_strides(trial *job) {
     const workload *load = job->load;
+    form kind = load->kind;
+    if (kind != FORM_TRANSPOSED && kind != FORM_MIRRORED && kind != FORM_SWAPPED) {
+        return true;
+    }
+    int64_t element = (int64_t)load->element_bytes;
+    int64_t row = element * (int64_t)load->row_elements;
     job->strides = bench_calloc(load->rows.count, 2 * sizeof *job->strides);
     for (size_t i = 0; job->strides && i < load->rows.count; i++) {
-        job->strides[2 * i] = (int64_t)load->element_bytes;
-        job->strides[2 * i + 1] = (int64_t)load->element_bytes * load->rows.values[i];
+        int64_t *strides = &job->strides[2 * i];
+        if (kind == FORM_TRANSPOSED) {
+            strides[0] = element;
+            strides[1] = element * load->rows.values[i];
+        } else {
+            strides[0] = kind == FORM_MIRRORED ? -row : row;
+            strides[1] = kind == FORM_SWAPPED ? -element : element;
+        }
     }
     return job->strides != NULL;
 }
@@ -55,8 +79,7 @@ static bool plan_batches(trial *job) {
     job->shapes = bench_calloc(load->rows.count, 2 * sizeof *job->shapes);
     job->batches = bench_calloc(job->max_batches, sizeof *job->batches);
     job->items = bench_calloc(job->max_batches * load->batch_items, sizeof *job->items);
-    if (!job->shapes || !job->batches || !job->items ||
-        (load->kind == FORM_TRANSPOSED && !lay_out_by_columns(job))) {
+    if (!job->shapes || !job->batches || !job->items || !set_strides(job)) {
         return false;
     }
     for (size_t i = 0; i < load->rows.count; i++) {

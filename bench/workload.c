@@ -167,9 +167,9 @@ bool workload_of_equal_items(const char *name, size_t count, size_t item_bytes, 
     return true;
 }
 
-bool workload_transposed(const workload *load, workload *out) {
+bool workload_with_strides(const workload *load, form kind, workload *out) {
     *out = *load;
-    out->kind = FORM_TRANSPOSED;
+    out->kind = kind;
     out->row_elements = load->columns;
     out->rows = (lengths){NULL, 0};
     if (!allocate_rows(out, load->rows.count)) {

@@ -12,6 +12,8 @@ typedef enum form {
     FORM_PLAIN,      /* pageable, in C order, to the jagged layout */
     FORM_PADDED,     /* to the padded layout */
     FORM_TRANSPOSED, /* each item lies column by column */
+    FORM_MIRRORED,   /* its rows lie last to first */
+    FORM_SWAPPED,    /* its columns do, as BGR's */
     FORM_UNCHANGED   /* with PIN_ITEMS_UNCHANGED */
 } form;
 
@@ -29,7 +31,7 @@ typedef struct workload {
     size_t element_bytes;
     size_t row_elements;
     size_t batch_items;
-    size_t columns; /* of its transposed form; 0 if it has none */
+    size_t columns; /* of its forms with strides; 0 if it has none */
     form kind;
     share_targets targets;
     bool models_data; /* its lengths are, or follow, those of a real data set */
@@ -48,7 +50,7 @@ void workloads_free(workload_list *list);
 /* These two make a workload whose `rows` the caller frees. False, reported, without memory. */
 bool workload_of_equal_items(const char *name, size_t count, size_t item_bytes, workload *out);
 /* The same elements in rows of `columns`, less any that do not fill a row. */
-bool workload_transposed(const workload *load, workload *out);
+bool workload_with_strides(const workload *load, form kind, workload *out);
 
 /* One line of JSON for each, from which another program can make the same batches. */
 void workloads_print(const workload_list *list);

@@ -59,6 +59,7 @@ elseif(CASE STREQUAL "idle")
 elseif(CASE STREQUAL "layouts")
   run_bench(0 layouts --quick --workload speech --workload ids)
   expect("${out}" "layouts speech.*jagged +[0-9].*padded +[0-9].*transposed +[0-9].*layouts ids")
+  expect("${out}" "layouts speech.*mirrored +[0-9].*swapped +[0-9].*layouts ids")
   expect_no("${out}" "layouts ids.*transposed")
 
 elseif(CASE STREQUAL "cost")

@@ -92,7 +92,7 @@ static void padding_and_order_are_checked_too(void **state) {
     other.kind = FORM_PADDED;
     check_form(&run, &other,
                &(way){"wrong padding", true, true, .send = send_with_wrong_last_padding});
-    assert_true(workload_transposed(&plain, &other));
+    assert_true(workload_with_strides(&plain, FORM_TRANSPOSED, &other));
     check_form(&run, &other, &(way){"wrong order", true, true, .send = memcpy_way.send});
     lengths_free(&other.rows);
     bench_close(&run);
