@@ -2,6 +2,7 @@
 
 #include "nested/shuffle.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 /* Half of the smallest first-level cache. */

@@ -6,8 +6,6 @@
 
 #include <pinalloc/nested.h>
 
-#include <stdbool.h>
-
 /* An item as runs of adjacent bytes, over the fewest axes that describe it. */
 typedef struct pin_source {
     const char *data;

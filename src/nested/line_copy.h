@@ -3,7 +3,12 @@
 #ifndef PIN_NESTED_LINE_COPY_H
 #define PIN_NESTED_LINE_COPY_H
 
+#include "base/bits.h"
+
 #include <stddef.h>
+#include <stdint.h>
+
+#define PIN_PREFETCH_DISTANCE (4 * PIN_KIB)
 
 /* `to` is line-aligned and `bytes` is whole lines. Meanwhile it prefetches as many bytes at
  * `upcoming`, which may be any address: one core's own prefetcher stops at every page. */
@@ -23,6 +28,11 @@ static inline void pin_line_copy_fence(void) {
 /* Into the second-level cache, which allows more lines in flight than the first. */
 static inline void pin_prefetch_line(const char *address) {
     __builtin_prefetch(address, 0, 2);
+}
+
+/* The line may lie outside the object, where pointer arithmetic would be undefined. */
+static inline void pin_prefetch_past(const char *place, int64_t distance) {
+    pin_prefetch_line((const char *)((uintptr_t)place + (uintptr_t)distance));
 }
 
 #endif

@@ -8,7 +8,6 @@
 
 /* Fewer bytes do not repay working out the order. */
 #define LEAST_BYTES (4 * PIN_VECTOR_BYTES)
-#define PREFETCH (4 * PIN_KIB)
 
 typedef struct permutation {
     uint8_t order[PIN_VECTOR_BYTES]; /* for each byte written, its place among those read */
@@ -46,10 +45,10 @@ static void permute(char *to, const char *from, const uint8_t *order) {
 #endif
 
 WITH_BYTE_SHUFFLE static void apply(char *to, permutation how) {
-    uintptr_t ahead = how.from_step < 0 ? -PREFETCH : PREFETCH;
+    int64_t ahead = (how.from_step < 0 ? -1 : 1) * (int64_t)PIN_PREFETCH_DISTANCE;
     for (size_t i = 0; i < how.steps; i++) {
         const char *from = how.from + (int64_t)i * how.from_step;
-        pin_prefetch_line((const char *)((uintptr_t)from + ahead));
+        pin_prefetch_past(from, ahead);
         permute(to + i * how.to_step, from, how.order);
     }
 }

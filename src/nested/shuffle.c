@@ -69,10 +69,6 @@ static const char *cell_at(const pin_matrix *from, size_t row, size_t column) {
     return from->data + (int64_t)row * from->row_stride + (int64_t)column * from->column_stride;
 }
 
-static void prefetch_past(const char *place, int64_t distance) {
-    pin_prefetch_line((const char *)((uintptr_t)place + (uintptr_t)distance));
-}
-
 /* Any strides. Goes down each column for a band of rows, whose lines stay in the cache. */
 static PIN_ALWAYS_INLINE void by_cells(char *restrict to, pin_matrix from, size_t cell) {
     size_t pitch = from.columns * cell;
@@ -82,7 +78,7 @@ static PIN_ALWAYS_INLINE void by_cells(char *restrict to, pin_matrix from, size_
         for (size_t column = 0; column < from.columns; column++) {
             const char *restrict top = cell_at(&from, first, column);
             char *place = to + first * pitch + column * cell;
-            prefetch_past(top, from.row_stride < 0 ? -COLUMN_PREFETCH : COLUMN_PREFETCH);
+            pin_prefetch_past(top, from.row_stride < 0 ? -COLUMN_PREFETCH : COLUMN_PREFETCH);
             for (size_t row = 0; row < rows; row++) {
                 memcpy(place + row * pitch, top + (int64_t)row * from.row_stride, cell);
             }
@@ -98,8 +94,8 @@ static PIN_ALWAYS_INLINE void interleave(char *restrict to, pin_matrix from, siz
         char *restrict place = to + first * columns * cell;
         for (size_t column = 0; column < columns; column++) {
             for (int64_t line = 0; line < PLANE_STEP; line += PIN_CACHE_LINE) {
-                prefetch_past(top + (int64_t)column * from.column_stride,
-                              (int64_t)PLANE_PREFETCH + line);
+                pin_prefetch_past(top + (int64_t)column * from.column_stride,
+                                  (int64_t)PLANE_PREFETCH + line);
             }
         }
         size_t rows = pin_min(PLANE_STEP / cell, from.rows - first);
@@ -123,7 +119,7 @@ static PIN_ALWAYS_INLINE void by_tiles(char *to, pin_matrix from, size_t cell) {
         for (size_t next_column = 0; next_column < from.columns; next_column += side) {
             size_t column = pin_min(next_column, from.columns - width);
             for (size_t i = 0; i < width; i++) {
-                prefetch_past(cell_at(&from, first, column + i), COLUMN_PREFETCH);
+                pin_prefetch_past(cell_at(&from, first, column + i), COLUMN_PREFETCH);
             }
             for (size_t next_row = first; next_row < end; next_row += side) {
                 size_t row = pin_min(next_row, from.rows - side);
@@ -179,7 +175,8 @@ static PIN_ALWAYS_INLINE void shuffle_matrix(char *to, pin_matrix from) {
 /* Plain x86-64 has no instruction that shuffles bytes. */
 #define WITH_AVX2 __attribute__((target("avx2")))
 
-/* One colour of RGB, which compilers leave as a plain loop. Returns how many cells it copied. */
+/* One colour of RGB. Compilers leave it as a plain loop, and pin_permute_rows() would store only
+ * six bytes at a time. Returns how many cells it copied. */
 WITH_AVX2 static size_t pick_every_third_byte(char *to, const char *from, size_t count) {
     const __m128i places[] = {
         _mm_setr_epi8(0, 3, 6, 9, 12, 15, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1),
@@ -187,7 +184,6 @@ WITH_AVX2 static size_t pick_every_third_byte(char *to, const char *from, size_t
         _mm_setr_epi8(-1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, 3, 6, 9, 12, 15)};
     size_t done = 0;
     for (; done + PIN_VECTOR_BYTES <= count; done += PIN_VECTOR_BYTES, from += 48) {
-        prefetch_past(from, PLANE_PREFETCH);
         /* The third load ends with the last cell. */
         __m128i first = _mm_shuffle_epi8(_mm_loadu_si128((const void *)from), places[0]);
         __m128i second = _mm_shuffle_epi8(_mm_loadu_si128((const void *)(from + 16)), places[1]);

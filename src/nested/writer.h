@@ -10,7 +10,6 @@
 
 /* The longest piece that is gathered, and the most that pin_writer_room() offers. */
 #define PIN_WRITER_ROOM ((size_t)1024)
-#define PIN_PREFETCH_DISTANCE (4 * PIN_KIB)
 #define PIN_MOST_ITEMS_AHEAD 16
 
 typedef struct pin_writer {
