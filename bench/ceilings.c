@@ -39,7 +39,7 @@ static void report_wake_row(const bench *run, size_t threads) {
     team crew;
     bool ok = team_start(&crew, threads, note_each_wake, &job);
     for (size_t i = 0; i < ROUNDS; i++) {
-        sleep_seconds(run->options->quick ? IDLE_SECONDS / 100 : IDLE_SECONDS);
+        sleep_between_steps(run);
         double start = seconds_now();
         atomic_fetch_add(&job.round, 1);
         syscall(SYS_futex, &job.round, FUTEX_WAKE_PRIVATE, MOST_MEMBERS, NULL, NULL, 0);

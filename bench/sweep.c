@@ -35,7 +35,7 @@ static size_t next_size(size_t size) {
     return (size & (size - 1)) == 0 ? size / 2 * 3 : size / 3 * 4;
 }
 
-void sweep_sizes(const bench *run, sources *items) {
+static void sweep_sizes(const bench *run, sources *items) {
     static const column columns[] = {
         {"packing_gbps", "packing only GB/s"},   {"alone_gbps", "alone GB/s"},
         {"alone_ratio", "alone x best"},         {"sustained_gbps", "sustained GB/s"},

@@ -19,7 +19,6 @@ static inline figure sweep_against_best(const bench *run, figure rate, figure *b
     return ratio;
 }
 
-void sweep_sizes(const bench *run, sources *items);
 void sweep_threads(trial *job);
 void sweep_busy_cores(trial *job);
 void sweep_callers(trial *job);

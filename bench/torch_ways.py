@@ -38,7 +38,7 @@ class Workload:
     by_columns: bool = False
 
     def transposed(self) -> Workload:
-        """As workload_transposed() in workload.c."""
+        """As workload_with_strides() in workload.c."""
         lengths = [rows * self.row_elements // self.columns for rows in self.lengths]
         return replace(self, row_elements=self.columns, lengths=lengths, by_columns=True)
 

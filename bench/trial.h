@@ -14,6 +14,10 @@ enum {
 
 #define IDLE_SECONDS 0.02
 
+static inline void sleep_between_steps(const bench *run) {
+    sleep_seconds(run->options->quick ? IDLE_SECONDS / 100 : IDLE_SECONDS);
+}
+
 /* One batch, described before the clock starts. */
 typedef struct trial_batch {
     pin_field field;

@@ -41,7 +41,7 @@ static bool time_alone(timing *timer, size_t count) {
     trial *job = timer->job;
     for (size_t i = 0; i < count; i++) {
         if (timer->speed == PACE_AFTER_IDLE) {
-            sleep_seconds(job->run->options->quick ? IDLE_SECONDS / 100 : IDLE_SECONDS);
+            sleep_between_steps(job->run);
         }
         double start = seconds_now();
         if (!timer->how->send(job, &job->batches[i], &job->slots[i % IN_FLIGHT]) ||
