@@ -155,6 +155,7 @@ def test_whole_steps_runs_every_contender_or_says_why_not(tmp_path, device):
     assert {
         ("steps.speech", "DataLoader, times the best peer"),
         ("steps.recommender", "collate, times the ceiling"),
+        ("steps.recommender", "prefetch, times collation alone"),
         ("steps.recommender", "new workers, times stock"),
         ("steps.growth.kept_batches", "prefetch, times the smaller"),
         ("steps.growth.plain_list", "prefetch, times the smaller"),

@@ -2,15 +2,17 @@
 
 import copy
 import pickle
+import random
 
 import numpy as np
 import pytest
 import torch
-from torch.nn.utils.rnn import pack_sequence
+from torch.nn.utils.rnn import pack_sequence, pad_sequence
 from torch.utils.data import DataLoader, default_collate
 
 import pinalloc
 from pinalloc.torch import collate
+from trees import describe
 
 LARGE = 1 << 15  # float32 elements of an array that gets a slot of its own
 WORKERS = pytest.mark.parametrize("workers", [0, 1])
@@ -37,6 +39,47 @@ def test_default_collation_stacks_in_place(method):
         assert torch.equal(got["x"], wanted["x"]) and torch.equal(got["y"], wanted["y"])
     stats = function.stats()
     assert (stats.batches, stats.bytes_in_place, stats.bytes_copied) == (4, 12 * LARGE * 4, 12 * 8)
+
+
+def padded(seeds):
+    rng, generator = random.Random(seeds[0]), torch.Generator().manual_seed(seeds[0])
+    dtype = rng.choice([torch.bool, torch.int64, torch.bfloat16, torch.complex64])
+    row = rng.choice([(), (3,), (2, 1)])
+    lengths = rng.sample([LARGE, 0, 1, 77], 4)
+    items = [torch.randint(9, (n, *row), generator=generator).to(dtype) for n in lengths]
+    items[0] = items[0].repeat_interleave(2, 0)[::2]
+    value, side = rng.choice([0.0, -100, 2.5, 2**53 + 1, True]), rng.choice(["left", "right"])
+    return pad_sequence(items, rng.random() < 0.5, value, side)
+
+
+def test_pad_sequence_pads_in_place():
+    function = collate(padded)
+    for seed, batch in enumerate(DataLoader(range(40), collate_fn=function, num_workers=1)):
+        assert describe(batch) == describe(padded([seed])), f"seed {seed}"
+    assert function.stats().bytes_copied == 0
+
+
+def test_what_cannot_be_padded_in_place_gives_pytorch_s_result_or_error():
+    large = torch.ones(LARGE, 2)
+    calls = [
+        ([large, torch.ones(3, 1)],),
+        ([large, torch.ones(3, 2).int()],),
+        ([large, torch.ones(3, 5)],),
+        ([large, torch.ones(3, 2, requires_grad=True)],),
+        ([large.byte(), large[:1].byte()], True, 300),
+        ([large, large[:1]], True, 0, "middle"),
+        ([large, None],),
+        ([torch.tensor(1.0)],),
+        ([],),
+    ]
+
+    def outcome(arguments):
+        try:
+            return describe(pad_sequence(*arguments))
+        except (RuntimeError, TypeError, IndexError) as error:
+            return repr(error)
+
+    assert delivered(lambda: [*map(outcome, calls)])[0] == [*map(outcome, calls)]
 
 
 @WORKERS
@@ -103,6 +146,9 @@ def test_objects_that_no_container_rule_covers(workers):
             "jagged": [
                 torch.nested.nested_tensor_from_jagged(torch.ones(3), offsets) for _ in "ab"
             ],
+            "holed": torch.nested.nested_tensor_from_jagged(
+                torch.arange(3), offsets, torch.tensor([1, 1])
+            ),
             "arrays": [np.arange(6).reshape(2, 3).T, np.arange(9.0)[::2], np.array(["text"])],
             "batches": pinalloc.pin_nested({"a": [[1], [2, 3]], "b": [[4.0, 5.0], []]}),
         }
@@ -111,6 +157,7 @@ def test_objects_that_no_container_rule_covers(workers):
     assert got["packed"].data.tolist() == [1, 0, 1, 0, 1]
     assert torch.equal(got["sparse"].to_dense(), torch.eye(3))
     assert (got["jagged"][0] + got["jagged"][1]).values().tolist() == [2, 2, 2]
+    assert [item.tolist() for item in got["holed"].unbind()] == [[0], [1]]
     assert [a.tolist() for a in got["arrays"]] == [a.tolist() for a in make()["arrays"]]
     assert got["arrays"][0].flags.f_contiguous
     assert [item.tolist() for item in got["batches"]["b"]] == [[4, 5], []]

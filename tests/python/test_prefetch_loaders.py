@@ -13,7 +13,9 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, default_co
 
 import pinalloc
 from helpers import DEVICES, all_same
-from pinalloc.torch import prefetch
+from pinalloc.torch import _upload, collate, prefetch
+from pinalloc.torch._stand_in import Received
+from trees import describe
 
 
 class Noisy(Dataset):
@@ -175,6 +177,50 @@ def test_a_limit_below_one_batch_fails_nothing(device, workers):
     with pinalloc.limit("4MiB"):
         batches = prefetch(DataLoader(dataset, num_workers=workers), device)
         assert all_same((batch[0] for batch in batches), dataset)
+
+
+def bare_tensors(indices):
+    first = indices[0]
+    large = torch.arange(first, first + 60_000).view(200, 300)
+    stacked = default_collate([large.float(), large.float() / 2])
+    small = [torch.tensor(first), torch.full((2, 3), first).bfloat16().t()]
+    return {"copied": large.t(), "stacked": stacked, "small": (small, small[0]), "name": str(first)}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("is_pool_full", [False, True])
+def test_bare_tensors_go_straight_from_their_slots(device, is_pool_full, monkeypatch):
+    on_host, run, made_on_host = Received.on_host, _upload.Copies.run, []
+
+    def refuse(copies):
+        raise MemoryError("the limit is reached")
+
+    def noted(received, is_uploaded):
+        made_on_host.append(is_uploaded)
+        monkeypatch.setattr(_upload.Copies, "run", run)
+        return on_host(received, is_uploaded)
+
+    monkeypatch.setattr(Received, "on_host", noted)
+    monkeypatch.setattr(_upload.Copies, "run", refuse if is_pool_full else run)
+    wrapper = prefetch(DataLoader(range(12), collate_fn=bare_tensors, num_workers=2), device)
+    for index, batch in enumerate(list(wrapper)):
+        assert describe(batch) == describe(bare_tensors([index]))
+        assert batch["copied"].device.type == batch["small"][1].device.type == device
+    assert made_on_host == [True] * is_pool_full
+    assert wrapper.report().uploaded_bytes == 12 * (2 * 480_000 + 8 + 12)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_loader_within_the_dataset_gets_its_batches_on_the_host(device):
+    class Summed(Dataset):
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            (batch,) = DataLoader(range(4), 4, collate_fn=collate(), num_workers=1)
+            return batch.sum()
+
+    assert [batch.tolist() for batch in prefetch(DataLoader(Summed()), device)] == [[6]]
 
 
 @pytest.mark.parametrize("device", [None, *DEVICES])

@@ -255,11 +255,12 @@ def misfits(device):
         (torch.zeros(4, device=device).int(), TypeError, "has dtype int32, but .* float32"),
         (torch.zeros(4, device=device).to_sparse(), TypeError, "has the layout torch.sparse_coo"),
         (torch.zeros(1, device=device).expand(4), ValueError, "is an expanded view"),
-        (np.broadcast_to(np.float32(0), 4), ValueError, "is read-only"),
         (frozen, ValueError, "is an inference tensor"),
         (freed, ValueError, "is not empty, but has no storage"),
         (None, ValueError, "is of type NoneType, but tree.* is of type Tensor"),
-        *([(torch.zeros(4), ValueError, "is on the host, not on cuda:0")] * (device != "cpu")),
+        (np.broadcast_to(np.float32(0), 4), ValueError, "is read-only")
+        if device == "cpu"
+        else (torch.zeros(4), ValueError, "is on the host, not on cuda:0"),
     ]
 
 

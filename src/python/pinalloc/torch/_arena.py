@@ -28,6 +28,8 @@ COPIED_OUT_SHARE = 1 / 8
 REGION_ALIGNMENT = 256
 COPIED_BIN = 0
 
+Slot = _core.Block | bytes  # as it arrives
+
 
 @dataclass(slots=True)
 class Message:
@@ -127,14 +129,26 @@ class Arena:
         self.pinner = pinner
         _arenas[self.address.name] = self
 
-    def receive(self, message: Message, is_uploaded: bool) -> list[_core.Block]:
-        """A block for each region. `is_uploaded` says that the batch only goes on to our upload."""
+    def receive(self, message: Message) -> list[Slot]:
         pinner, memory = self.pinner, self.memory
         slots = [
             slot if isinstance(slot, bytes) else memory.receive(pinner.pool._handle, *slot)
             for slot in message.slots
         ]
         memory.count_batch()
+        total = sum(size for _, _, size in message.places)
+        pinner.count_batch(message.bytes_in_place, total - message.bytes_in_place)
+        return slots
+
+    def pin(self, slot: _core.Block) -> None:
+        if problem := self.memory.pin_slot(slot):
+            self.pinner.warn(problem)
+
+    def blocks_in(
+        self, slots: list[Slot], message: Message, is_uploaded: bool
+    ) -> list[_core.Block]:
+        """A block for each region. `is_uploaded` says that the batch only goes on to our upload."""
+        pinner, memory = self.pinner, self.memory
         blocks: list[Any] = [None] * len(message.places)
         copied_out = [0] * len(slots)
         for index, (number, at, size) in sorted(enumerate(message.places), key=lambda x: x[1][2]):
@@ -154,11 +168,8 @@ class Arena:
                 copied_out[number] += size
                 blocks[index] = pinner.copy(slot.address + at, size)
             else:
-                if problem := memory.pin_slot(slot):
-                    pinner.warn(problem)
+                self.pin(slot)
                 blocks[index] = slot.part(at, size)
-        total = sum(size for _, _, size in message.places)
-        pinner.count_batch(message.bytes_in_place, total - message.bytes_in_place)
         return blocks
 
 

@@ -78,7 +78,7 @@ class Collate:
         if self._writer is None or self._writer[0] != os.getpid():
             workers = torch.utils.data.get_worker_info().num_workers
             self._writer = os.getpid(), _core.ArenaWriter(address.fd, workers)
-            _stacking.replace_shared_storages()
+            _stacking.redirect_results()
         sender = Sender(address, self._writer[1])
         return StandIn(_run(self.collate_fn, samples, sender.allocate), sender)
 
@@ -86,7 +86,7 @@ class Collate:
         """For a loader without workers. It may be part of a dataset, and so inside a worker."""
         if is_worker_process():
             return self.collate_fn(samples)
-        _foreign_copies.prepare_for(self._memory.pinner.pool)
+        _foreign_copies.prepare_for(self._memory.pinner)
         blocks = []
 
         def allocate(size: int) -> _core.Block:
@@ -223,5 +223,5 @@ def pinned(batch: Any, pool: Pool | None = None) -> Any:
     if is_worker_process():  # it must not start CUDA, and its batches are copied anyway
         return batch
     pinner = Pinner(pool_or_default(pool))
-    _foreign_copies.prepare_for(pinner.pool)
+    _foreign_copies.prepare_for(pinner)
     return pinner.pinned(batch)

@@ -15,8 +15,8 @@ from functools import cache
 import torch
 
 from pinalloc import _core
-from pinalloc._pool import Pool
 from pinalloc.torch import _install
+from pinalloc.torch._pinning import Pinner
 
 # Clears a list of batches that only finished copies have read, so that no wait for the device
 # delays their reuse.
@@ -26,18 +26,18 @@ _thread = threading.local()
 
 
 @contextmanager
-def not_expected() -> Iterator[None]:
-    """Spares the adapter for batches that this thread receives and will upload itself."""
-    before = getattr(_thread, "uploads_itself", False)
-    _thread.uploads_itself = True
+def not_expected(pinner: Pinner | None) -> Iterator[None]:
+    """Says that the batches of one loader, which this thread receives, go only to our upload."""
+    before = getattr(_thread, "uploads_for", None)
+    _thread.uploads_for = pinner
     try:
         yield
     finally:
-        _thread.uploads_itself = before
+        _thread.uploads_for = before
 
 
-def are_expected() -> bool:
-    return not getattr(_thread, "uploads_itself", False)
+def are_expected(pinner: Pinner) -> bool:
+    return getattr(_thread, "uploads_for", None) is not pinner
 
 
 @cache
@@ -52,9 +52,9 @@ def _load_adapter() -> None:
         )
 
 
-def prepare_for(pool: Pool) -> None:
-    """Call it before making tensors in that pool's memory."""
-    if pool._gpu_index is not None and torch.cuda.is_available():
+def prepare_for(pinner: Pinner) -> None:
+    """Call it before making tensors in its pool's memory."""
+    if pinner.pool._gpu_index is not None and torch.cuda.is_available():
         torch.cuda.init()  # until then is_pinned() is false
-        if are_expected():
+        if are_expected(pinner):
             _load_adapter()

@@ -113,5 +113,5 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         # Without workers, fetching ahead would change the order in which random numbers are drawn.
         depth = DEFAULT_DEPTH if self.num_workers else 0
-        pool = self._current_collate().pool
-        return iterate_collated(super().__iter__, self._gpu(), depth, pool, STAYS_ON_HOST)
+        function = self._current_collate()
+        return iterate_collated(super().__iter__, function, self._gpu(), depth, STAYS_ON_HOST)

@@ -13,7 +13,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,7 @@ import numpy as np
 from pinalloc._pool import Pool, pool_or_default
 from pinalloc.torch import _collate, _foreign_copies
 from pinalloc.torch._arena import MIN_SLOT_BYTES
+from pinalloc.torch._pinning import Pinner
 from pinalloc.torch._report import Report
 from pinalloc.torch._upload import Upload, Uploader
 
@@ -33,9 +34,13 @@ class Source:
     """What is known of the iterable. The defaults are safe for any."""
 
     start: Callable[[], Iterator[Any]]
-    is_collated: bool = False  # batches come straight from collate(), and no other code saw them
+    pinner: Pinner | None = None  # of the collate() whose batches come before other code sees them
     keeps_batches: bool = False  # it never writes to a batch that it has yielded
     get_state: Callable[[], Any] | None = None
+
+    @property
+    def is_collated(self) -> bool:
+        return self.pinner is not None
 
 
 @dataclass
@@ -176,12 +181,10 @@ class Epoch(Iterator[Any]):
     def _from_source(self) -> list[Any]:
         """A list that holds the next batch, or nothing at the end."""
         assert self._iterator is not None
-        is_ours_alone = (
-            self._source.is_collated and self._uploader is not None and not self._yields_pinned
-        )
+        is_ours_alone = self._uploader is not None and not self._yields_pinned
         started = time.perf_counter()
         try:
-            with _foreign_copies.not_expected() if is_ours_alone else nullcontext():
+            with _foreign_copies.not_expected(self._source.pinner if is_ours_alone else None):
                 return [next(self._iterator)]
         except StopIteration:
             return []
@@ -247,13 +250,13 @@ class Epoch(Iterator[Any]):
 
 def iterate_collated(
     start: Callable[[], Iterator[Any]],
+    function: _collate.Collate,
     device: Any,
     depth: int,
-    pool: Pool | None,
     stays: tuple[type, ...],
 ) -> Iterator[Any]:
-    """An epoch of a PyTorch loader whose collate_fn is collate(). Without workers, give depth 0."""
+    """An epoch of a PyTorch loader that collates by `function`. Without workers, give depth 0."""
     if device is None:
         return start()
-    source = Source(start, is_collated=True, keeps_batches=True)
-    return Epoch(source, Feed(device, depth, pool, stays))
+    source = Source(start, function._memory.pinner, keeps_batches=True)
+    return Epoch(source, Feed(device, depth, function.pool, stays))

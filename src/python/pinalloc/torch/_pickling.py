@@ -34,6 +34,10 @@ def _set_attributes(tensor: torch.Tensor, attributes: dict[str, Any]) -> None:
     vars(tensor).update(attributes)
 
 
+def _is_only_values(tensor: torch.Tensor) -> bool:
+    return not tensor.requires_grad and not vars(tensor) and is_dense_tensor(tensor)
+
+
 def _can_pickle(value: Any) -> bool:
     try:
         pickle.dumps(value)
@@ -49,9 +53,15 @@ class _Pickler(ForkingPickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.leaves: list[Any] = []
+        self.has_objects = False  # other than tensors that are set aside as they are
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if value is _leaf:
+            return NotImplemented
+        if kind is torch.Tensor and _is_only_values(value):
+            return self._set_aside(value)
+        self.has_objects = True
         if issubclass(kind, torch.Tensor):
             return self._reduce_plain(value) if kind in PLAIN_TENSORS else self._reduce_own(value)
         # Sparse, quantized and nested tensors come apart into storages.
@@ -70,13 +80,8 @@ class _Pickler(ForkingPickler):
         return _leaf, (len(self.leaves) - 1,)
 
     def _reduce_plain(self, tensor: torch.Tensor) -> Any:
-        if not tensor.is_leaf:
+        if not tensor.is_leaf or not (vars(tensor) or is_dense_tensor(tensor)):
             return NotImplemented
-        if not vars(tensor):
-            if not is_dense_tensor(tensor):
-                return NotImplemented
-            if type(tensor) is torch.Tensor and not tensor.requires_grad:
-                return self._set_aside(tensor)
         # PyTorch's loader drops attributes, so one that cannot be pickled is no error.
         attributes = {name: value for name, value in vars(tensor).items() if _can_pickle(value)}
         arguments = tensor.detach(), type(tensor), tensor.requires_grad
@@ -109,12 +114,13 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def dumps(value: Any) -> tuple[bytes, list[Any]]:
-    """The pickle, and the leaves that it refers to."""
+def dumps(value: Any) -> tuple[bytes, list[Any], bool]:
+    """The pickle, the leaves that it refers to, and whether `value` has more than bare tensors,
+    numbers, text and built-in containers."""
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(value)
-    return file.getvalue(), pickler.leaves
+    return file.getvalue(), pickler.leaves, pickler.has_objects
 
 
 def loads(stream: bytes, leaves: list[Any]) -> Any:

@@ -34,6 +34,12 @@ def _can_copy(leaf: Any) -> bool:
     return is_plain_array(leaf) and leaf.flags.forc and leaf.flags.writeable
 
 
+def _form_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """What pin_memory() may change."""
+    has_strides = tensor.layout is torch.strided and not tensor.is_nested
+    return type(tensor), has_strides and tensor.stride(), tensor.is_conj(), tensor.is_neg()
+
+
 def _is_pinned(leaf: Any, blocks: Sequence[_core.Block]) -> bool:
     is_tensor = isinstance(leaf, torch.Tensor)
     address = leaf.data_ptr() if is_tensor else leaf.ctypes.data
@@ -105,9 +111,10 @@ class Pinner:
     def _pinned_by_torch(self, leaf: Any) -> Any:
         is_wanted = self.pool._gpu_index is not None and torch.cuda.is_available()
         if is_wanted and isinstance(leaf, torch.Tensor) and leaf.is_cpu:
-            with suppress(RuntimeError, TypeError):  # not every layout or subclass can be pinned
+            # Not every layout or subclass can be pinned.
+            with suppress(RuntimeError, TypeError, ValueError):
                 pinned = leaf.pin_memory()
                 for name, value in vars(leaf).items():
                     vars(pinned).setdefault(name, value)
-                return pinned if type(pinned) is type(leaf) else leaf
+                return pinned if _form_of(pinned) == _form_of(leaf) else leaf
         return leaf

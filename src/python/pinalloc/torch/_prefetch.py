@@ -125,7 +125,8 @@ class _OfDataLoader(Prefetcher[T_co]):
         is_collated = all(step.__module__.startswith(KNOWN_PACKAGES) for step in steps)
         from_workers = is_collated and self.num_workers > 0
         get_state = _state_getter(loader, copies=not from_workers)
-        source = Source(partial(kind.__iter__, self), is_collated, from_workers, get_state)
+        pinner = function._memory.pinner if is_collated else None
+        source = Source(partial(kind.__iter__, self), pinner, from_workers, get_state)
         return Epoch(source, self._feed)
 
     def __del__(self) -> None:

@@ -89,6 +89,15 @@ class Regions:
         if tensors:
             self._add_overlapping(tensors[first:], end)
 
+    def are_whole_tensors(self) -> bool:
+        """Whether each region holds the values of one tensor, and no more."""
+        return all(
+            kind == TENSOR
+            and details[3:] == [None, False, False]
+            and self.regions[region].size == self.regions[region].owner.nbytes
+            for kind, region, *details in self.views
+        )
+
     def _add(self, address: int, size: int, owner: Any) -> int:
         self.regions.append(Region(address, size, owner))
         return len(self.regions) - 1

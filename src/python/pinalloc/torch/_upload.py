@@ -17,11 +17,12 @@ import torch
 from pinalloc import _dtypes, _gpus
 from pinalloc._batch import Batch
 from pinalloc._copies import Copies
-from pinalloc._leaves import copied, gpu_index_of, holds_numbers, is_only_memory
+from pinalloc._leaves import copied, gpu_index_of, holds_numbers, is_only_memory, tensor_allocator
 from pinalloc._memory import DeviceMemory
 from pinalloc._pool import Pool
 from pinalloc._transfer_new import NewLeaves, is_data, is_data_or_moves_itself, moved_by_itself
 from pinalloc._tree import Tree, stored_leaves
+from pinalloc.torch._stand_in import Received
 
 # Attributes that PackedSequence and PyG's Batch need on the host.
 HOST_ATTRIBUTES = frozenset(("batch_sizes", "_slice_dict", "_inc_dict"))
@@ -94,7 +95,7 @@ def _moved_by_torch(leaf: Any, device: Any) -> Any:
 
 @dataclass(slots=True)
 class Plan:
-    tree: Tree
+    source: Tree | Received
     is_grad_enabled: bool
     given: dict[int, Any] = field(default_factory=dict)  # new leaves, by the id() of the old
     objects: list[Any] = field(default_factory=list)  # leaves whose own to() is still to be called
@@ -139,9 +140,12 @@ class Uploader:
 
     def plan(self, batch: Any) -> Plan:
         """Does the part that belongs on the thread and the stream that fetched the batch."""
-        plan = Plan(Tree(batch, self._is_leaf, "batch"), torch.is_grad_enabled())
+        if type(batch) is Received:
+            return Plan(batch, torch.is_grad_enabled())
+        tree = Tree(batch, self._is_leaf, "batch")
+        plan = Plan(tree, torch.is_grad_enabled())
         gpus: set[int | None] = set()
-        for key, leaf in plan.tree.leaves.items():
+        for key, leaf in tree.leaves.items():
             if type(leaf) is torch.Tensor and leaf.is_cpu:
                 continue
             if isinstance(leaf, self._stays):
@@ -186,12 +190,16 @@ class Uploader:
         return upload
 
     def _moved(self, plan: Plan) -> Upload:
-        tree, sizes = plan.tree, [plan.object_bytes]
+        if isinstance(plan.source, Received):
+            with suppress(MemoryError):  # as below
+                return self._moved_from_slots(plan.source)
+            plan.source = Tree(plan.source.on_host(is_uploaded=True), self._is_leaf, "batch")
+        tree, sizes = plan.source, [plan.object_bytes]
         try:
             new = self._new_leaves(tree, plan.given, sizes)
         except MemoryError:  # the pool's limit has left no room for staging
             sizes = [plan.object_bytes]
-            given = self._without_pool(plan, sizes)
+            given = self._without_pool(tree, plan.given, sizes)
             new = self._new_leaves(tree, given, sizes)
         upload = Upload(tree.rebuilt(new), sum(sizes), shares_memory=plan.uses_current_stream)
         has_objects = bool(plan.objects) or plan.uses_current_stream or not tree.is_plain
@@ -211,6 +219,13 @@ class Uploader:
             upload.objects = [x for x in moved if hasattr(type(x), "record_stream")]
         return upload
 
+    def _moved_from_slots(self, received: Received) -> Upload:
+        copies, gpu = Copies(self._pool), _gpus.find_gpu(self._device)
+        listed = copies.list_for(gpu, is_download=False)
+        tensors = received.new_tensors(tensor_allocator(torch, gpu), listed)
+        copies.run()
+        return Upload(received.around(tensors), listed.bytes, tensors=tensors)
+
     def _new_leaves(self, tree: Tree, given: dict[int, Any], sizes: list[int]) -> dict[int, Any]:
         copies = Copies(self._pool, sizes.append)
         gpu = _gpus.find_gpu(self._device)
@@ -222,10 +237,10 @@ class Uploader:
         copies.run()
         return new
 
-    def _without_pool(self, plan: Plan, sizes: list[int]) -> dict[int, Any]:
+    def _without_pool(self, tree: Tree, given: dict[int, Any], sizes: list[int]) -> dict[int, Any]:
         """Moves the leaves that may need the pool's memory."""
-        new = dict(plan.given)
-        for key, leaf in plan.tree.leaves.items():
+        new = dict(given)
+        for key, leaf in tree.leaves.items():
             if isinstance(leaf, Batch) and self._index is None and leaf.device == "cpu":
                 new[key] = leaf
             elif key not in new and isinstance(leaf, HOST_ARRAYS) and is_only_memory(leaf):
