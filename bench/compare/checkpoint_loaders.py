@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -38,8 +39,10 @@ def with_safetensors(path: Path, like: State, backend: str = "", threads: int = 
     return prefetch if threads else partial(load_file, path, GPU, **options)
 
 
-def with_fastsafetensors(path: Path, like: State, **options: Any) -> Load:
+def with_fastsafetensors(path: Path, like: State, direct: bool, **options: Any) -> Load:
     from fastsafetensors import SafeTensorsFileLoader
+
+    os.environ["FASTSAFETENSORS_ODIRECT"] = str(int(direct))
 
     def load() -> State:
         loader = SafeTensorsFileLoader(None, GPU, **options)
@@ -111,8 +114,10 @@ PEERS = {
     "fastsafetensors": Loader(
         "fastsafetensors",
         with_fastsafetensors,
-        grid(nogds=(True,), max_threads=(8, 16), bbuf_size_kb=(16 << 10, 64 << 10, 256 << 10)),
-        grid(nogds=(False,)),
+        grid(
+            direct=(False,), nogds=(True,), max_threads=(8, 16), bbuf_size_kb=(16 << 10, 256 << 10)
+        ),
+        grid(direct=(True,), nogds=(True, False)),
     ),
     "InstantTensor": Loader(
         "instanttensor",

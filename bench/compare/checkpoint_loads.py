@@ -29,7 +29,7 @@ PINNED_MIB_TARGET = 128
 ROUNDS = 5
 DISK_ROUNDS = 2
 DISK_SAMPLE_BYTES = 2 << 30
-DISK_THREADS = 16
+READ_THREADS = 16
 CACHED, UNCACHED = "checkpoints.cached", "checkpoints.uncached"
 
 
@@ -60,11 +60,23 @@ class Checkpoint:
     def gbps(self, seconds: Metric) -> Metric:
         return Metric.exact(self.path.stat().st_size / 1e9).over(seconds)
 
+    def read(self, size: int, request: int = MIB, flags: int = 0) -> None:
+        """Reads the first `size` bytes on several threads, and drops them."""
+        fd = os.open(self.path, os.O_RDONLY | flags)
+
+        def read_share(thread: int) -> None:
+            with mmap.mmap(-1, request) as buffer:
+                for offset in range(thread * request, size, READ_THREADS * request):
+                    os.preadv(fd, [buffer], offset)
+
+        try:
+            with ThreadPoolExecutor(READ_THREADS) as threads:
+                list(threads.map(read_share, range(READ_THREADS)))
+        finally:
+            os.close(fd)
+
     def cache(self) -> None:
-        with self.path.open("rb", buffering=0) as file:
-            buffer = bytearray(16 * MIB)
-            while file.readinto(buffer):
-                pass
+        self.read(self.path.stat().st_size)  # a peer may have evicted some of it
         torch.cuda.empty_cache()  # a program loads its model once, so each load allocates
 
     def evict(self) -> None:
@@ -75,22 +87,9 @@ class Checkpoint:
     def disk_gbps(self) -> Metric:
         """Of threads that only read with O_DIRECT, at their best request size."""
         size = min(self.path.stat().st_size, DISK_SAMPLE_BYTES)
-        fd = os.open(self.path, os.O_RDONLY | os.O_DIRECT)
-
-        def read_share(request: int, thread: int) -> None:
-            with mmap.mmap(-1, request) as buffer:
-                for offset in range(thread * request, size, DISK_THREADS * request):
-                    os.preadv(fd, [buffer], offset)
-
-        def read(request: int) -> None:
-            with ThreadPoolExecutor(DISK_THREADS) as threads:
-                list(threads.map(partial(read_share, request), range(DISK_THREADS)))
-
-        try:
-            best = min((MIB // 4, MIB, 4 * MIB), key=lambda n: seconds_of(partial(read, n))[0])
-            seconds = time_calls(partial(read, best), DISK_ROUNDS)[0].seconds
-        finally:
-            os.close(fd)
+        reads = [partial(self.read, size, n, os.O_DIRECT) for n in (MIB // 4, MIB, 4 * MIB)]
+        best = min(reads, key=lambda read: seconds_of(read)[0])
+        seconds = time_calls(best, DISK_ROUNDS)[0].seconds
         return Metric.exact(size / 1e9).over(seconds)
 
     def fastest(
@@ -124,8 +123,8 @@ class Checkpoint:
         cached = self.gbps(cost.seconds)
         report.metric(CACHED, label(name, settings), "gbps", cached, cpu_ms=cost.cpu_ms)
 
-        choices = [settings, *LOADERS[name].direct_settings]
-        settings = self.fastest(name, choices, False, wanted, report) or settings
+        if direct := LOADERS[name].direct_settings:
+            settings = self.fastest(name, [settings, *direct], False, wanted, report) or settings
         load = LOADERS[name].prepare(self.path, wanted, **settings)
         cost = time_calls(load, DISK_ROUNDS, self.evict)[0]
         uncached = self.gbps(cost.seconds)

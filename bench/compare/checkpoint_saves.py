@@ -56,7 +56,10 @@ def with_default_stager() -> Saver:
         use_async_staging=False,
         use_non_blocking_copy=HAS_GPU,
     )
-    return with_stager(staging.DefaultStager(options))
+    stager = staging.DefaultStager(options)
+    # PyTorch 2.11 closes this part after one save, which drops its memory and fails the next.
+    stager._state_dict_stager.close = lambda: None
+    return with_stager(stager)
 
 
 PEERS: dict[str, Callable[[], Saver]] = {

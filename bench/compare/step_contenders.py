@@ -19,13 +19,14 @@ import pinalloc.torch
 from step_jobs import Job
 
 CEILING = "ceiling"
+COLLATION = "collation"
 STOCK = "stock"
 SIDE = "side-stream"
 THREADS = "threads"
 PREFETCH = "prefetch"
 RAGGED = "DataLoader"
 COLLATE = "collate"
-CONTENDERS = (CEILING, STOCK, SIDE, THREADS, PREFETCH, RAGGED, COLLATE)
+CONTENDERS = (CEILING, COLLATION, STOCK, SIDE, THREADS, PREFETCH, RAGGED, COLLATE)
 PEERS = (STOCK, SIDE, THREADS)
 PREFETCH_FACTORS = (2, 4)
 DEPTH = 2
@@ -110,6 +111,7 @@ class Contenders:
         counts = [n for n in self.job.thread_counts if n <= 2 * self.workers] or [self.workers]
         choices: dict[str, list[Callable[[], Contender]]] = {
             CEILING: [self.ceiling],
+            COLLATION: [self.collation],
             STOCK: [partial(self.stock, self._uploaded, n) for n in PREFETCH_FACTORS],
             SIDE: [partial(self.stock, self._uploaded_ahead, n) for n in PREFETCH_FACTORS],
             THREADS: [partial(self.threads, count) for count in counts],
@@ -165,13 +167,24 @@ class Contenders:
         if uploads:
             yield when_done(*uploads.popleft())
 
-    def ceiling(self) -> Contender:
-        order = Order(self._batches)
-
+    def _on_device(self, order: Order, pace: Iterable[Any]) -> Contender:
         def epoch() -> Iterator[Any]:
-            return (self.expected[order.number_at(position)] for position, _ in enumerate(order))
+            return (self.expected[order.number_at(position)] for position, _ in enumerate(pace))
 
         return Contender("", order, epoch, self.workers)
+
+    def ceiling(self) -> Contender:
+        order = Order(self._batches)
+        return self._on_device(order, order)
+
+    def collation(self) -> Contender:
+        """The ceiling beside workers that collate, and send nothing."""
+
+        def collate_and_drop(samples: list[Any]) -> None:
+            self.job.collate(samples)
+
+        loader = self._loader(collate_fn=collate_and_drop, pin_memory=False)
+        return self._on_device(loader.batch_sampler, loader)
 
     def stock(self, move: Callable[[Any], Any], factor: int, **options: Any) -> Contender:
         loader = self._loader(collate_fn=self.job.collate, prefetch_factor=factor, **options)

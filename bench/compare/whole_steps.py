@@ -36,6 +36,7 @@ from report import Metric, Report
 from step_contenders import (
     CEILING,
     COLLATE,
+    COLLATION,
     CONTENDERS,
     DEPTH,
     PEERS,
@@ -58,7 +59,12 @@ FIRST_BATCH_TARGET = 1.25
 PINNED_MARGIN = 1.1
 GROWTH = "growth"
 # What a contender's rate is divided by: the fastest of these.
-BASELINES = {"the ceiling": (CEILING,), "the stock loader": (STOCK, SIDE), "the best peer": PEERS}
+BASELINES = {
+    "the ceiling": (CEILING,),
+    "collation alone": (COLLATION,),
+    "the stock loader": (STOCK, SIDE),
+    "the best peer": PEERS,
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,11 @@ PLANS = {
     ),
     "speech": Plan(step_jobs.speech, (), {"the ceiling": 0.95}, (RAGGED,)),
     "recommender": Plan(
-        step_jobs.recommender, (), {"the ceiling": 0.9}, (RAGGED, COLLATE), restarts_workers=True
+        step_jobs.recommender,
+        (),
+        {"the ceiling": 0.9},
+        (COLLATION, RAGGED, COLLATE),
+        restarts_workers=True,
     ),
     "graphs": Plan(step_jobs.graphs, ("torch_geometric",), {"the stock loader": 2.5}, (COLLATE,)),
     "uint8": Plan(
@@ -188,7 +198,7 @@ class Comparison:
                 continue
             best = max(present, key=statistics.median)
             for name, samples in rates.items():
-                if name != CEILING and (name not in PEERS or CEILING in rivals):
+                if name != CEILING and (name not in (COLLATION, *PEERS) or CEILING in rivals):
                     ratios = Metric.of([a / b for a, b in zip(samples, best, strict=True)])
                     target = self.plan.targets.get(baseline) if name == PREFETCH else None
                     self.figure(f"{name}, times {baseline}", "ratio", ratios, target)

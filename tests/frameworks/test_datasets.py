@@ -2,12 +2,14 @@
 
 import pickle
 
-import datasets
-import pandas as pd
 import pytest
 import torch
 
+from inputs import require
 from pinalloc import Column, _core, pin_nested
+
+datasets = require("datasets")
+pd = require("pandas")
 
 PICKS = [4, 0, 4, 2]
 VIEWS = {
