@@ -62,6 +62,20 @@ def test_a_table_packs_as_its_rows(table, layout):
     check_equal(pin_nested(table, PICKS, layout=layout), wanted)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("picks", [[], [3], PICKS])
+def test_a_table_s_spare_slots_are_empty(picks, layout, device):
+    options = {"layout": layout, "device": device, "batch_size": 6, "offsets_dtype": "int32"}
+    batch = pin_nested(VALUES, picks, **options)
+    assert batch.lengths.tolist() == [2] * len(picks) + [0] * (6 - len(picks))
+    assert all_same(list(batch)[: len(picks)], VALUES[picks])
+    stored = pickle.loads(pickle.dumps(batch))  # which reads every entry of its tables
+    for name in ("offsets", "sizes"):
+        got, wanted = getattr(batch._packed.tables, name), getattr(stored._packed.tables, name)
+        assert got is wanted is None or (same(got, wanted) and same(got, getattr(batch, name)))
+
+
 def test_a_table_of_ml_dtypes():
     table = np.arange(8).reshape(4, 2).astype(ml_dtypes.bfloat16)
     values = pin_nested(table, PICKS, layout="padded").values

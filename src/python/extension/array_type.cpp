@@ -14,6 +14,9 @@ ArrayType inspect(nb::handle type) {
     if (found.is_tensor) {
         nb::object usual = nb::module_::import_("torch").attr("Tensor").attr("__torch_dispatch__");
         found.is_virtual_tensor = !usual.is(nb::getattr(type, "__torch_dispatch__", usual));
+        found.untyped_storage = type.attr("untyped_storage");
+        found.storage_offset = type.attr("storage_offset");
+        found.is_neg = type.attr("is_neg");
     }
     nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
     if (const auto *table = dlpack::open<dlpack::ExchangeTable>(capsule, "dlpack_exchange_api")) {

@@ -14,6 +14,10 @@ struct ArrayType {
     bool has_mask = false;
     bool has_dlpack = false;
     dlpack::Describe *describe = nullptr; // from DLPack's C exchange API
+    // A tensor's methods, which cost less unbound.
+    nb::object untyped_storage;
+    nb::object storage_offset;
+    nb::object is_neg;
 
     static ArrayType of(nb::handle object);
 

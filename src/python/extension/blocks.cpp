@@ -62,6 +62,8 @@ struct Parts {
     int32_t ndim;
     bool narrow_offsets;
     size_t count;
+    size_t slots;
+    size_t listed; // the slots in `offsets` and `sizes`: all, or the first of equal items
     int64_t max_rows;
     std::vector<int64_t> shape;
     size_t values_at;
@@ -83,19 +85,24 @@ Parts parts_of_field(const Block &block, size_t field) {
         return part != nullptr ? nb::bytes(part, bytes) : nb::bytes("");
     };
     bool narrow = view.offsets_dtype == PIN_INT32;
+    // For short rows, copying a whole table on one thread would take half as long as packing.
+    bool are_equal = field < block.has_equal_items.size() && block.has_equal_items[field];
+    size_t listed = are_equal && view.count > 0 ? 1 : view.slots;
     return {dtype_of(view.dtype).name,
             view.layout,
             view.ndim,
             narrow,
             view.count,
+            view.slots,
+            listed,
             view.max_rows,
             {view.values_shape, view.values_shape + view.values_ndim},
             position(view.values),
             view.values_bytes,
             position(view.offsets),
             position(view.sizes),
-            table(view.offsets, (view.slots + 1) * (narrow ? sizeof(int32_t) : sizeof(int64_t))),
-            table(view.sizes, view.slots * static_cast<size_t>(view.ndim) * sizeof(int64_t))};
+            table(view.offsets, (listed + 1) * (narrow ? sizeof(int32_t) : sizeof(int64_t))),
+            table(view.sizes, listed * static_cast<size_t>(view.ndim) * sizeof(int64_t))};
 }
 
 nb::list parts_of(const Block &block) {
@@ -113,12 +120,22 @@ std::unique_ptr<Block> allocate(const SharedPool &pool, size_t bytes) {
     return block;
 }
 
+void note_equal_items(Block &block, const std::vector<pin_field> &fields) {
+    for (size_t i = 0; i < fields.size(); i++) {
+        if (fields[i].column != nullptr && fields[i].column->offsets_dtype == 0) {
+            block.has_equal_items.resize(fields.size());
+            block.has_equal_items[i] = true;
+        }
+    }
+}
+
 std::unique_ptr<Block> pack(const SharedPool &pool, const nb::tuple &fields) {
     std::vector<pin_field> plain = unwrap(fields);
     auto block = std::make_unique<Block>(pool);
     pin_status status = without_gil(
         [&] { return pin_nested(pool->handle, plain.data(), plain.size(), &block->batch); });
     check_packing(status, fields);
+    note_equal_items(*block, plain);
     return block;
 }
 
@@ -170,6 +187,7 @@ nb::tuple pack_and_upload(const Pool &pool, const nb::tuple &fields, nb::handle 
         std::rethrow_exception(request.error);
     }
     check_packing(status, fields);
+    note_equal_items(block, plain);
     return nb::make_tuple(request.buffer, parts_of(block));
 }
 
@@ -268,6 +286,8 @@ void bind_blocks(nb::module_ &module) {
         .def_ro("ndim", &Parts::ndim)
         .def_ro("narrow_offsets", &Parts::narrow_offsets)
         .def_ro("count", &Parts::count)
+        .def_ro("slots", &Parts::slots)
+        .def_ro("listed", &Parts::listed)
         .def_ro("max_rows", &Parts::max_rows)
         .def_ro("shape", &Parts::shape)
         .def_ro("values_at", &Parts::values_at)

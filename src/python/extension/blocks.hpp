@@ -7,6 +7,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include <atomic>
+#include <vector>
 #include <utility>
 
 namespace pin_python {
@@ -26,6 +27,7 @@ struct Block {
     void *own = nullptr;
     size_t own_bytes = 0;
     pin_batch *batch = nullptr;
+    std::vector<bool> has_equal_items; // for the batch's first fields, where that is known
     // Its address has been given to other code, while PyTorch did not report its copies.
     std::atomic<bool> exposed = false;
 

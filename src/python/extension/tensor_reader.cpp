@@ -11,15 +11,12 @@ namespace {
 // Interned once, since these are looked up for every tensor.
 struct Names {
     PyObject *dtype = PyUnicode_InternFromString("dtype");
-    PyObject *is_neg = PyUnicode_InternFromString("is_neg");
     PyObject *is_conj = PyUnicode_InternFromString("is_conj");
     PyObject *is_cpu = PyUnicode_InternFromString("is_cpu");
     PyObject *shape = PyUnicode_InternFromString("shape");
     PyObject *stride = PyUnicode_InternFromString("stride");
     PyObject *data_ptr = PyUnicode_InternFromString("data_ptr");
-    PyObject *storage_offset = PyUnicode_InternFromString("storage_offset");
     PyObject *nbytes = PyUnicode_InternFromString("nbytes");
-    PyObject *untyped_storage = PyUnicode_InternFromString("untyped_storage");
 };
 
 const Names &names() {
@@ -27,26 +24,33 @@ const Names &names() {
     return interned;
 }
 
-nb::object call(nb::handle object, PyObject *method) {
-    PyObject *result = PyObject_CallMethodNoArgs(object.ptr(), method);
+nb::object owned(PyObject *result) {
     if (result == nullptr) {
         throw nb::python_error();
     }
     return nb::steal(result);
 }
 
+nb::object call(nb::handle object, PyObject *method) {
+    return owned(PyObject_CallMethodNoArgs(object.ptr(), method));
+}
+
+nb::object call_unbound(nb::handle method, nb::handle object) {
+    return owned(PyObject_CallOneArg(method.ptr(), object.ptr()));
+}
+
 bool is_true(nb::handle value) {
     return value.ptr() == Py_True;
 }
 
-TensorState state_of(nb::handle tensor, const Dtype *dtype) {
+TensorState state_of(nb::handle tensor, const ArrayType &type, const Dtype *dtype) {
     if (std::optional<TensorState> state = state_from_abi(tensor.ptr())) {
         return *state;
     }
     bool may_be_complex = dtype == nullptr || dtype->kind == Kind::Complex;
-    return {nb::cast<int64_t>(call(call(tensor, names().untyped_storage), names().nbytes)),
-            nb::cast<int64_t>(call(tensor, names().storage_offset)),
-            is_true(call(tensor, names().is_neg)),
+    return {nb::cast<int64_t>(call(call_unbound(type.untyped_storage, tensor), names().nbytes)),
+            nb::cast<int64_t>(call_unbound(type.storage_offset, tensor)),
+            is_true(call_unbound(type.is_neg, tensor)),
             may_be_complex && is_true(call(tensor, names().is_conj))};
 }
 
@@ -117,26 +121,40 @@ const Dtype *TensorReader::dtype_of(nb::handle tensor) {
     return dtype_;
 }
 
+const Dtype *TensorReader::describe(nb::handle tensor, const ArrayType &type, Array &array) {
+    nb::dlpack::dltensor described;
+    // Most tensors have the dtype of the one before, and DLPack mistakes none above 8 bits.
+    if (type.describe != nullptr && dtype_ != nullptr && dtype_->bits > 8) {
+        const nb::dlpack::dtype last{static_cast<uint8_t>(dtype_->kind), dtype_->bits, 1};
+        if (type.describe(tensor.ptr(), &described) != 0) {
+            PyErr_Clear(); // if the cause is not its dtype, it recurs below
+        } else if (described.dtype == last) {
+            array.set_from(described);
+            return dtype_;
+        }
+    }
+    const Dtype *dtype = dtype_of(tensor);
+    if (type.describe == nullptr || dtype == nullptr) {
+        describe_by_methods(tensor, dtype, array);
+    } else if (type.describe(tensor.ptr(), &described) == 0) {
+        array.set_from(described);
+    } else {
+        throw nb::python_error();
+    }
+    return dtype;
+}
+
 void TensorReader::read(nb::handle tensor, const ArrayType &type, Use use, Array &array) {
     if (type.is_virtual_tensor) {
         throw BadArray{PyExc_TypeError,
                        std::string("is a ") + Py_TYPE(tensor.ptr())->tp_name +
                            ", whose values are not its memory; convert it to a plain tensor"};
     }
-    const Dtype *dtype = dtype_of(tensor);
-    if (type.describe != nullptr && dtype != nullptr) {
-        nb::dlpack::dltensor described;
-        if (type.describe(tensor.ptr(), &described) != 0) {
-            throw nb::python_error();
-        }
-        array.set_from(described);
-    } else {
-        describe_by_methods(tensor, dtype, array);
-    }
+    const Dtype *dtype = describe(tensor, type, array);
     if (array.is_empty()) {
         return;
     }
-    TensorState state = state_of(tensor, dtype);
+    TensorState state = state_of(tensor, type, dtype);
     check_storage(array, state); // first, because resolving a flag reads the memory
     // PyTorch negates and conjugates by setting a flag, which DLPack does not export.
     if (state.is_neg || state.is_conj) {

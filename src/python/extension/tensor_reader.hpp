@@ -16,6 +16,7 @@ class TensorReader {
 
   private:
     const Dtype *dtype_of(nb::handle tensor);
+    const Dtype *describe(nb::handle tensor, const ArrayType &type, Array &array);
 
     nb::object torch_dtype_; // of the last tensor
     const Dtype *dtype_ = nullptr;

@@ -88,6 +88,8 @@ class Parts:
     ndim: int
     narrow_offsets: bool
     count: int
+    slots: int
+    listed: int
     max_rows: int
     shape: list[int]
     values_at: int

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pinalloc import _core, _gpus
+from pinalloc import _core, _dtypes, _gpus
 from pinalloc._cached import cached_property
 from pinalloc._fields import JAGGED, LAYOUTS, PADDED
 from pinalloc._form import Form, Tables, lengths_of
@@ -90,24 +91,43 @@ class Packed:
     @_untraced
     def count(self) -> int:
         """Spare slots count as items."""
-        parts = self.parts
-        if parts.layout == PADDED:
-            return parts.shape[0]
-        return len(parts.offsets) // (4 if parts.narrow_offsets else 8) - 1
+        return self.parts.slots
 
     @_untraced
     def max_length(self) -> int:
         return self.parts.max_rows
 
+    def _table(self, name: str) -> tuple[int, str, tuple[int, ...]] | None:
+        """Its position, dtype and shape; None if the layout lacks it."""
+        parts = self.parts
+        if name == "offsets" and parts.layout != PADDED:
+            return (
+                parts.offsets_at,
+                "int32" if parts.narrow_offsets else "int64",
+                (parts.slots + 1,),
+            )
+        if name == "sizes" and parts.layout != JAGGED:
+            return parts.sizes_at, "int64", (parts.slots, parts.ndim)
+        return None
+
     @cached_property
     def tables(self) -> Tables:
-        parts = self.parts
-        # Copied, since torch.compile() fails on an array whose base is a bytes object.
-        offsets = np.frombuffer(parts.offsets, "i4" if parts.narrow_offsets else "i8").copy()
-        if parts.layout == JAGGED:
-            return Tables(offsets, None)
-        sizes = np.frombuffer(parts.sizes, np.int64).reshape(self.count, parts.ndim).copy()
-        return Tables(None if parts.layout == PADDED else offsets, sizes)
+        """Copies, since torch.compile() fails on an array whose base is a bytes object."""
+        parts, offsets, sizes = self.parts, None, None
+        are_equal = parts.listed < parts.slots
+        if parts.layout != PADDED:
+            offsets = np.frombuffer(parts.offsets, "i4" if parts.narrow_offsets else "i8").copy()
+            if are_equal:
+                offsets = (
+                    np.arange(parts.slots + 1, dtype=offsets.dtype).clip(0, parts.count)
+                    * offsets[1]
+                )
+        if parts.layout != JAGGED:
+            sizes = np.frombuffer(parts.sizes, np.int64).reshape(parts.listed, parts.ndim).copy()
+            if are_equal:
+                sizes = sizes.repeat(parts.slots, axis=0)
+                sizes[parts.count :] = 0
+        return Tables(offsets, sizes)
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
@@ -118,10 +138,8 @@ class Packed:
         parts = self.parts
         if name == "values":
             return self.memory.array(parts.values_at, parts.dtype, parts.shape, as_torch)
-        if (table := getattr(self.tables, name)) is None:
-            return None
-        at = parts.offsets_at if name == "offsets" else parts.sizes_at
-        return self.memory.table(at, table.dtype.name, table.shape, as_torch)
+        table = self._table(name)
+        return None if table is None else self.memory.table(*table, as_torch)
 
     @_untraced_array
     def values(self) -> Any:
@@ -155,12 +173,9 @@ class Packed:
         first = min(at for at in (parts.offsets_at, parts.sizes_at, parts.values_at) if at > 0)
         # No table may start the buffer, since torch.save() tells storages apart by their address.
         start = (first - 1) // DEVICE_ALIGNMENT * DEVICE_ALIGNMENT
-        end = max(
-            parts.offsets_at + len(parts.offsets),
-            parts.sizes_at + len(parts.sizes),
-            parts.values_at + parts.values_bytes,
-        )
-        return start, end
+        tables = filter(None, map(self._table, ("offsets", "sizes")))
+        ends = (at + math.prod(shape) * _dtypes.size_of(dtype) for at, dtype, shape in tables)
+        return start, max(parts.values_at + parts.values_bytes, *ends)
 
     def to(self, device: Any, non_blocking: bool) -> Packed:
         gpu = _gpus.find_gpu(device, self.as_torch)
