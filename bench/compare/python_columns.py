@@ -54,7 +54,7 @@ def cost_of(method: Method, inputs: list[Any], wanted: Sequence[Tensor]) -> Cost
     method(next(upcoming))
     cost, result = time_calls(lambda: method(next(upcoming)), len(inputs) - 2)
     for got, right in zip(result, wanted, strict=True):
-        if got.dtype != right.dtype or not torch.equal(got.cpu(), right):
+        if got.dtype != right.dtype or not torch.equal(got, right):
             raise WrongResultError("the values differ")
     return cost
 
@@ -68,7 +68,7 @@ def compare(
 ) -> Metric:
     """Ours beside the best peer, each peer at its best number of threads. Gives our seconds."""
     ours, peers = methods
-    wanted = [x.cpu().clone() for x in next(iter(peers.values()))(inputs[-1])]
+    wanted = [x.clone() for x in next(iter(peers.values()))(inputs[-1])]
     most = torch.get_num_threads()
     best = []
     for name, method in peers.items():
