@@ -1,9 +1,10 @@
 # For the shared library, and for the tests that reach its internals.
 add_library(pinalloc_objects OBJECT EXCLUDE_FROM_ALL
   base/error.c base/range_tree.c base/sized.c base/text.c base/version.c
-  os/access.c os/background.c os/barrier.c os/cgroup.c os/checkers.c os/clock.c os/ledger.c os/liveness_lock.c
-  os/machine.c os/mappings.c os/memory.c os/module.c os/mutex.c os/numa.c os/pages.c os/residency.c
-  os/mounts.c os/textfile.c os/thread.c os/trace.c os/volume.c os/workers.c
+  os/access.c os/background.c os/barrier.c os/cgroup.c os/checkers.c os/clock.c os/job_history.c
+  os/ledger.c os/liveness_lock.c os/machine.c os/mappings.c os/memory.c os/module.c os/mounts.c
+  os/mutex.c os/numa.c os/pages.c os/residency.c os/textfile.c os/thread.c os/trace.c os/volume.c
+  os/workers.c
   backend/host/host.c
   backend/open.c backend/region.c
   simd/convert.c simd/convert_loops.c simd/line_copy.c simd/permute.c simd/shuffle.c

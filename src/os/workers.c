@@ -3,6 +3,7 @@
 #include "base/assert.h"
 #include "base/bits.h"
 #include "os/clock.h"
+#include "os/job_history.h"
 #include "os/kernel_abi.h"
 #include "os/thread.h"
 
@@ -16,9 +17,6 @@
 /* How many jobs can have workers at once. Further callers run their jobs alone, as the cores are
  * busy by then. */
 #define JOB_SLOTS 8
-/* An idle worker polls this long before it sleeps, because waking it takes longer than packing a
- * small batch. */
-#define IDLE_SPIN_TIME (100 * PIN_MICROSECOND)
 /* A wake costs the waker microseconds, so each thread wakes at most this many and those wake the
  * rest. */
 #define WAKE_FAN_OUT 8
@@ -31,15 +29,18 @@
 
 struct pin_job {
     _Alignas(PIN_CACHE_LINE) atomic_uint join_state;
-    atomic_bool taken; /* a caller owns this slot, and may write run and argument */
+    atomic_bool taken; /* a caller owns this slot, and may write the members below */
     void (*run)(void *);
     void *argument;
+    pin_job_history *history;
 };
 
 struct pin_workers {
     pin_job jobs[JOB_SLOTS];
+    _Alignas(PIN_CACHE_LINE) pin_job_history history;
     _Alignas(PIN_CACHE_LINE) atomic_uint generation; /* the futex; changes with each job */
     atomic_bool stopping;
+    _Atomic uint64_t spin_time; /* how long an idle worker polls before it sleeps */
     _Alignas(PIN_CACHE_LINE) atomic_int sleepers;
     atomic_int pending_wakes;
     atomic_size_t started;
@@ -112,7 +113,7 @@ static void *worker_main(void *argument) {
         workers->unbound = true;
     }
 
-    pin_backoff idle_spin = pin_backoff_start(IDLE_SPIN_TIME);
+    pin_backoff idle_spin = pin_backoff_start(workers->spin_time);
     for (;;) {
         unsigned generation = atomic_load(&workers->generation);
         if (atomic_load(&workers->stopping)) {
@@ -126,11 +127,11 @@ static void *worker_main(void *argument) {
             /* Let other threads have this core now. If we were preempted inside a job instead, its
              * caller would have to wait for us. */
             sched_yield();
-            idle_spin = pin_backoff_start(IDLE_SPIN_TIME);
+            idle_spin = pin_backoff_start(workers->spin_time);
         }
         /* A worker woken too late for a short job polls again, to be in time for the next. */
         if (wait_for_change(workers, generation, &idle_spin)) {
-            idle_spin = pin_backoff_start(IDLE_SPIN_TIME);
+            idle_spin = pin_backoff_start(workers->spin_time);
         }
     }
 }
@@ -204,6 +205,8 @@ pin_job *pin_job_start(pin_executor executor, size_t threads, void (*run)(void *
     PIN_ASSERT(atomic_load(&job->join_state) >> MAX_WORKERS_SHIFT == 0);
     job->run = run;
     job->argument = argument;
+    job->history = &workers->history;
+    workers->spin_time = pin_job_history_start(job->history, pin_now());
     atomic_fetch_or(&job->join_state, (unsigned)max_workers << MAX_WORKERS_SHIFT);
     atomic_fetch_add(&workers->generation, 1);
 
@@ -232,6 +235,7 @@ void pin_job_finish(pin_job *job) {
             pin_backoff_pause(&backoff);
         }
     }
+    pin_job_history_end(job->history, pin_now());
     atomic_store_explicit(&job->taken, false, memory_order_release);
 }
 

@@ -27,8 +27,8 @@ pin_chunks pin_chunks_of(size_t bytes, size_t threads) {
 /* With less work, the caller finishes before a worker could join. */
 #define MIN_PARALLEL_WORK (128 * PIN_KIB)
 #define WORK_PER_THREAD (48 * PIN_KIB)
-/* A sleeping worker starts late and spins afterwards, so waking one takes more work to pay off. */
-#define WORK_PER_SLEEPER (128 * PIN_KIB)
+/* A sleeping worker starts late, so waking one takes more work to pay off. */
+#define WORK_PER_SLEEPER (256 * PIN_KIB)
 
 size_t pin_threads_for(size_t work, size_t awake) {
     return work < MIN_PARALLEL_WORK

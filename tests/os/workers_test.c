@@ -1,4 +1,5 @@
 #include "os/clock.h"
+#include "os/job_history.h"
 #include "os/machine.h"
 #include "os/textfile.h"
 #include "os/workers.h"
@@ -76,5 +77,24 @@ TEST(no_worker_touches_a_finished_job) {
     pin_workers_destroy(executor.workers);
 }
 
+TEST(workers_poll_only_through_gaps_that_are_worth_it) {
+    static const struct {
+        uint64_t gap, length, spin; /* in microseconds */
+    } jobs[] = {
+        {1, 50, 100},      {300, 5000, 100},  {300, 5000, 600}, {10, 50, 100}, /* back to back */
+        {20000, 200, 100}, {20000, 200, 0},   {20000, 200, 0},                 /* one a step */
+        {30, 200, 100},    {20000, 200, 100}, {30, 200, 100},   {20000, 200, 100}, /* two */
+    };
+    pin_job_history history = {0};
+    uint64_t now = 0;
+    for (size_t i = 0; i < PIN_COUNT_OF(jobs); i++) {
+        now += jobs[i].gap * PIN_MICROSECOND;
+        assert_int_equal(pin_job_history_start(&history, now), jobs[i].spin * PIN_MICROSECOND);
+        now += jobs[i].length * PIN_MICROSECOND;
+        pin_job_history_end(&history, now);
+    }
+}
+
 TEST_MAIN(RUN(exactly_the_requested_workers_join_and_then_sleep),
+          RUN(workers_poll_only_through_gaps_that_are_worth_it),
           RUN(no_worker_touches_a_finished_job))
