@@ -74,13 +74,14 @@ static pin_status stage(pin_io *io, pin_staged_ranges device, size_t threads, si
     pin_pool *pool = job->request->file->pool;
     pin_submission submission;
     PIN_TRY(pin_submission_open(&submission, &pool->backend, job->request->stream));
-    size_t chunk_work = pin_clamp(job->work / threads / 3, MIN_CHUNK, MAX_STAGED_CHUNK);
+    /* The link waits for the oldest chunk, so small ones suit the page cache, and large a disk. */
+    size_t largest = job->direct || job->request->writing ? MAX_STAGED_CHUNK : MIN_CHUNK;
+    size_t chunk_work = pin_clamp(job->work / threads / 3, MIN_CHUNK, largest);
     pin_staging_request staging = {.pool = pool,
                                    .submission = &submission,
                                    .direction = job->request->writing ? PIN_TO_HOST : PIN_TO_DEVICE,
                                    .device = device,
-                                   .ring_bytes =
-                                       pin_min(RING_BYTES, 8 * threads * MAX_STAGED_CHUNK),
+                                   .ring_bytes = pin_min(RING_BYTES, 8 * threads * largest),
                                    .chunk_bytes = pin_file_job_chunk(job, chunk_work),
                                    .alignment = pin_io_alignment(),
                                    .threads = threads,

@@ -70,7 +70,8 @@ static PIN_ALWAYS_INLINE uint16_t round_to_bfloat16(uint32_t bits) {
             set##_uint##bits##_to_64                                                               \
     }
 
-/* Defines the pin_convert_loops `set`, given the functions set_from_float16 and set_to_float16. */
+/* Defines the pin_convert_loops `set`, given the functions set_from_float16, set_to_float16 and
+ * set_to_bfloat16. */
 #define LOOP_SET(set, target)                                                                      \
     UNSIGNED_LOOPS(set, target, 8)                                                                 \
     UNSIGNED_LOOPS(set, target, 16)                                                                \
@@ -86,7 +87,6 @@ static PIN_ALWAYS_INLINE uint16_t round_to_bfloat16(uint32_t bits) {
     FLOAT_LOOP(set##_from_float64_to_odd, target, uint64_t, float, round_to_odd(value))            \
     FLOAT_LOOP(set##_from_bfloat16, target, uint16_t, uint32_t, (uint32_t)value << 16)             \
     FLOAT_LOOP(set##_to_float64, target, float, double, (double)value)                             \
-    FLOAT_LOOP(set##_to_bfloat16, target, uint32_t, uint16_t, round_to_bfloat16(value))            \
     static const pin_convert_loops set = {                                                         \
         {UNSIGNED_ROW(set, 8), UNSIGNED_ROW(set, 16), UNSIGNED_ROW(set, 32),                       \
          UNSIGNED_ROW(set, 64)},                                                                   \
@@ -164,11 +164,23 @@ static PIN_ALWAYS_INLINE uint32_t widen_float16(uint32_t bits) {
 
 FLOAT_LOOP(baseline_from_float16, , uint16_t, uint32_t, widen_float16(value))
 FLOAT_LOOP(baseline_to_float16, , uint32_t, uint16_t, round_to_float16(value))
+FLOAT_LOOP(baseline_to_bfloat16, , uint32_t, uint16_t, round_to_bfloat16(value))
 LOOP_SET(baseline, );
 
 /* Every CPU with AVX2 has F16C. */
 #define WITH_AVX2 __attribute__((target("avx2,f16c")))
 
+/* As round_to_bfloat16(). The compilers' own vectors narrow each term apart, at half the speed. */
+WITH_AVX2 static PIN_ALWAYS_INLINE __m128i round_eight_to_bfloat16(__m256 values) {
+    __m256i bits = _mm256_castps_si256(values);
+    __m256i is_odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    __m256i sum = _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), is_odd);
+    __m256i is_nan = _mm256_castps_si256(_mm256_cmp_ps(values, values, _CMP_UNORD_Q));
+    __m256i rounded = _mm256_srli_epi32(_mm256_or_si256(sum, is_nan), 16);
+    return _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1));
+}
+
+VECTOR_LOOP(avx2_to_bfloat16, WITH_AVX2, __m256, 4, __m128i, 2, round_eight_to_bfloat16(value))
 VECTOR_LOOP(avx2_from_float16, WITH_AVX2, __m128i, 2, __m256, 4, _mm256_cvtph_ps(value))
 VECTOR_LOOP(avx2_to_float16, WITH_AVX2, __m256, 4, __m128i, 2,
             _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))
@@ -185,6 +197,7 @@ const pin_convert_loops *const *pin_convert_loop_sets(void) {
 VECTOR_LOOP(neon_from_float16, , uint16x4_t, 2, float32x4_t, 4,
             vcvt_f32_f16(vreinterpret_f16_u16(value)))
 VECTOR_LOOP(neon_to_float16, , float32x4_t, 4, float16x4_t, 2, vcvt_f16_f32(value))
+FLOAT_LOOP(neon_to_bfloat16, , uint32_t, uint16_t, round_to_bfloat16(value))
 LOOP_SET(neon, );
 
 const pin_convert_loops *const *pin_convert_loop_sets(void) {

@@ -7,8 +7,8 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include <atomic>
-#include <vector>
 #include <utility>
+#include <vector>
 
 namespace pin_python {
 

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t exact_in_a_double = int64_t{1} << std::numeric_limits<double>::digits;
 // Numbers lie scattered over the heap, and reading them is bound by cache misses.
-constexpr int64_t prefetch_distance = 32;
+constexpr int64_t prefetch_distance = 96;
 
 bool is_sequence(nb::handle value) {
     return PyList_CheckExact(value.ptr()) || PyTuple_CheckExact(value.ptr());
@@ -82,7 +82,8 @@ bool read_item(nb::handle item, const int64_t *shape, size_t ndim, Element *&nex
     PyObject **numbers = PySequence_Fast_ITEMS(item.ptr());
     Element *elements = next;
     for (int64_t i = 0; i < length; i++) {
-        __builtin_prefetch(numbers[std::min(i + prefetch_distance, length - 1)]);
+        // Into L2, which allows more lines in flight than L1.
+        __builtin_prefetch(numbers[std::min(i + prefetch_distance, length - 1)], 0, 2);
         if (!read_number(numbers[i], elements[i])) {
             return false;
         }
