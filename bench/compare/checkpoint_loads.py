@@ -18,7 +18,7 @@ from checkpoint_loaders import LOADERS, OURS, PEERS, Load, Settings
 from processes import is_installed, measure_apart
 from python_trees import State, check_state, cost_of, link_gbps, model
 from report import Metric, Report
-from torch_methods import HAS_GPU, WrongResultError, judged
+from torch_methods import DEVICE, HAS_GPU, CpuClock, WrongResultError, judged
 
 MIB = 1 << 20
 LINK_TARGET = 0.7
@@ -37,10 +37,18 @@ def label(name: str, settings: Settings) -> str:
     return ", ".join([name, *(f"{key}={value}" for key, value in settings.items())])
 
 
-def checked_seconds(load: Load, wanted: State) -> float:
-    seconds, loaded = seconds_of(load)
+@dataclass(frozen=True)
+class Trial:
+    settings: Settings
+    seconds: float
+    cpu_seconds: float
+
+
+def checked_trial(load: Load, settings: Settings, wanted: State) -> Trial:
+    with CpuClock() as clock:
+        seconds, loaded = seconds_of(load)
     check_state(loaded, wanted)
-    return seconds
+    return Trial(settings, seconds, clock.seconds)
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,17 @@ class Checkpoint:
     path: Path
     quick: bool
 
-    def write(self, report: Report) -> Metric:
-        """Gives the link's rate, since this process has started CUDA anyway."""
+    def write(self, report: Report) -> tuple[Metric, Metric]:
+        """Gives the rates of the link and of to_device(), since this process has the tensors."""
         from safetensors.torch import save_file
 
-        save_file(pinalloc.to_host(model(self.quick)), self.path)
+        on_device = model(self.quick)
+        on_host = pinalloc.to_host(on_device)
+        save_file(on_host, self.path)
         with self.path.open("rb") as file:
             os.fsync(file.fileno())  # dirty pages cannot be evicted
-        return link_gbps(self.quick)[0]
+        upload = partial(pinalloc.to_device, on_host, DEVICE, out=on_device)
+        return link_gbps(self.quick)[0], self.gbps(time_calls(upload, ROUNDS)[0].seconds)
 
     def gbps(self, seconds: Metric) -> Metric:
         return Metric.exact(self.path.stat().st_size / 1e9).over(seconds)
@@ -94,7 +105,7 @@ class Checkpoint:
 
     def fastest(
         self, name: str, choices: list[Settings], cached: bool, wanted: State, report: Report
-    ) -> Settings | None:
+    ) -> Trial | None:
         """A peer may refuse a setting, as an older release or another kernel does."""
         tried = []
         for settings in choices:
@@ -102,34 +113,35 @@ class Checkpoint:
                 load = LOADERS[name].prepare(self.path, wanted, **settings)
                 for _ in range(2 if cached else 1):  # the first warms up
                     self.cache() if cached else self.evict()
-                    seconds = checked_seconds(load, wanted)
-                tried.append((seconds, settings))
+                    trial = checked_trial(load, settings, wanted)
+                tried.append(trial)
             except Exception as error:
                 if name in OURS or isinstance(error, WrongResultError):
                     raise
                 report.fact("skipped", f"{label(name, settings)}: {error!r}")
-        return min(tried, key=lambda pair: pair[0])[1] if tried else None
+        return min(tried, key=lambda trial: trial.seconds, default=None)
 
     def screen(self, name: str, report: Report) -> Settings | None:
-        return self.fastest(name, LOADERS[name].settings, True, model(self.quick), report)
+        best = self.fastest(name, LOADERS[name].settings, True, model(self.quick), report)
+        return best.settings if best else None
 
     def measure(self, name: str, settings: Settings, report: Report) -> Rates:
         wanted = model(self.quick)
         load = LOADERS[name].prepare(self.path, wanted, **settings)
         self.cache()
-        first = self.gbps(Metric.exact(checked_seconds(load, wanted)))
+        first = self.gbps(Metric.exact(checked_trial(load, settings, wanted).seconds))
         report.metric(CACHED, f"{name}, the first call", "gbps", first)
         cost = cost_of(load, wanted, ROUNDS, self.cache)[0]
         cached = self.gbps(cost.seconds)
         report.metric(CACHED, label(name, settings), "gbps", cached, cpu_ms=cost.cpu_ms)
 
-        if direct := LOADERS[name].direct_settings:
-            settings = self.fastest(name, [settings, *direct], False, wanted, report) or settings
-        load = LOADERS[name].prepare(self.path, wanted, **settings)
-        cost = time_calls(load, DISK_ROUNDS, self.evict)[0]
-        uncached = self.gbps(cost.seconds)
-        row = f"{label(name, settings)}, not cached"
-        report.metric(UNCACHED, row, "gbps", uncached, cpu_ms=cost.cpu_ms)
+        # Each is timed once, as it takes seconds. The last leaves the file cached for the next.
+        choices = [*LOADERS[name].direct_settings, settings]
+        best = self.fastest(name, choices, False, wanted, report)
+        assert best is not None
+        uncached = self.gbps(Metric.exact(best.seconds))
+        row = f"{label(name, best.settings)}, not cached"
+        report.metric(UNCACHED, row, "gbps", uncached, cpu_ms=Metric.exact(best.cpu_seconds * 1e3))
         if name in OURS and HAS_GPU:
             peak = Metric.exact(pinalloc.default_pool.stats()["peak_pinned_bytes"] / MIB)
             row = f"{name}, peak pinned MiB"
@@ -164,11 +176,13 @@ def compare(folder: Path, quick: bool, report: Report) -> None:
     checkpoint = Checkpoint(folder / "model.safetensors", quick)
     if not is_installed("loads", ["safetensors"], report):
         return
-    if (link := measure_apart("loads", checkpoint.write, report)) is None:
+    if (ceilings := measure_apart("loads", checkpoint.write, report)) is None:
         return
+    link, from_memory = ceilings
     size = checkpoint.path.stat().st_size
     print(f"\nLoading a checkpoint of {size / 1e9:.2f} GB, GB/s", flush=True)
     report.metric(CACHED, "the link", "gbps", link)
+    report.metric(CACHED, "to_device() from ordinary memory", "gbps", from_memory)
     disk = None
     try:
         report.metric(UNCACHED, "the disk", "gbps", disk := checkpoint.disk_gbps())

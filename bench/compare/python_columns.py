@@ -48,6 +48,10 @@ def packed(source: Any, indices: Any = None) -> list[Tensor]:
     return [torch.as_tensor(batch.values), torch.as_tensor(batch.offsets)]
 
 
+def packed_rows(table: Tensor, indices: Tensor | None = None) -> list[Tensor]:
+    return [pinalloc.pin_nested(table, indices, layout="padded", device=DEVICE).values]
+
+
 def cost_of(method: Method, inputs: list[Any], wanted: Sequence[Tensor]) -> Cost:
     """The first input warms up, and the last one's result is checked."""
     upcoming = iter(inputs)
@@ -126,13 +130,15 @@ def compare_rows(shrink: int, report: Report) -> None:
         def select(indices: Tensor, rows: Tensor = rows, out: Tensor = staging) -> list[Tensor]:
             return [torch.index_select(rows, 0, indices, out=out).to(DEVICE, non_blocking=True)]
 
-        def ours(indices: Tensor, rows: Tensor = rows) -> list[Tensor]:
-            return [pinalloc.pin_nested(rows, indices, layout="padded", device=DEVICE).values]
-
         inputs = [torch.randint(len(rows), (len(staging),)) for _ in range(ROUNDS)]
-        table, methods = f"columns.rows.{row_bytes}", (ours, {"index_select(), upload": select})
+        table = f"columns.rows.{row_bytes}"
+        methods = partial(packed_rows, rows), {"index_select(), upload": select}
         seconds = compare(report, table, methods, inputs, judged(ROWS_TARGET))
         report_share(report, table, size, seconds)
+        starts = range(0, ROUNDS * len(staging), len(staging))
+        runs = [rows[start : start + len(staging)] for start in starts]
+        in_order = cost_of(packed_rows, runs, [runs[-1].to(DEVICE)]).seconds
+        report.metric(table, "its ceiling, rows in order", "ms", in_order.times(1e3))
 
 
 def compare_conversion(shrink: int, report: Report) -> None:
