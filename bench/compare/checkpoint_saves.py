@@ -95,7 +95,8 @@ def measure(name: str, folder: Path, quick: bool, report: Report) -> Pause:
     )
     state, saver = model(quick), (PEERS | OURS)[name]()
     link = link_gbps(quick)[1]
-    link_ms = Metric.exact(sum(tensor.nbytes for tensor in state.values()) / 1e6).over(link)
+    size = sum(tensor.nbytes for tensor in state.values())
+    link_ms = Metric.exact(size / 1e6).over(link)
     invert(state)  # loads its kernel before memory is counted
     before, held = resident_bytes(), 0
     pauses, cpu_ms = [], []
@@ -116,6 +117,7 @@ def measure(name: str, folder: Path, quick: bool, report: Report) -> Pause:
     report.metric(TABLE, f"{name}, the first pause", "ms", Metric.exact(pauses[0]))
     report.metric(TABLE, f"{name}, later pauses", "ms", later, cpu_ms=Metric.of(cpu_ms[1:]))
     report.metric(TABLE, f"{name}, MiB of host memory", "mib", pause.held_mib)
+    report.metric(TABLE, f"{name}, times the tensors' bytes", "ratio", Metric.exact(held / size))
     return pause
 
 

@@ -6,7 +6,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +137,7 @@ def encode_jpegs(folder: Path, count: int, width: int) -> list[Path]:
 def jpeg(setup: Setup) -> Job:
     from torchvision import transforms
 
-    batch_size, side = setup.size(128, 2), setup.size(224, 32)
+    batch_size, side = setup.size(64, 2), setup.size(224, 32)
     count = BATCHES_OF_SAMPLES * batch_size
     paths = setup.jpegs or encode_jpegs(setup.scratch, count, setup.size(500, 48))
     transform = transforms.Compose(
@@ -145,7 +145,8 @@ def jpeg(setup: Setup) -> Job:
     )
     kib = sum(path.stat().st_size for path in paths[:count]) / len(paths[:count]) / 1024
     title = f"{'given' if setup.jpegs else 'generated'} JPEG files of {kib:.0f} KiB"
-    return resnet_job(setup, title, Jpegs(paths, transform), batch_size)
+    job = resnet_job(setup, title, Jpegs(paths, transform), batch_size)
+    return replace(job, thread_counts=(4, 8))
 
 
 def pad_waveforms(samples: list[Any]) -> list[Tensor]:

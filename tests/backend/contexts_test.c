@@ -50,6 +50,9 @@ static void outlive_green_context(bool on_null_stream) {
 }
 
 TEST(the_blocks_of_a_destroyed_green_context_come_back) {
+    if (destroying_a_stream_waits()) {
+        skip();
+    }
     skip_without_green_contexts();
     outlive_green_context(false);
     outlive_green_context(true);

@@ -114,37 +114,16 @@ TEST(reuse_waits_for_every_stream) {
     }
 }
 
-static atomic_bool destroyed;
-
-/* Under compute-sanitizer, destroying a stream waits for it. Returns the hold if it had to let go.
- */
-static void *release_if_destroy_waits(void *hold) {
-    for (int waited = 0; !destroyed; waited++) {
-        sleep_ms(1);
-        if (waited == 3000) {
-            stream_release(hold);
-            return hold;
-        }
-    }
-    return NULL;
-}
-
 TEST(a_stream_may_be_destroyed_under_its_fence) {
+    if (destroying_a_stream_waits()) {
+        skip();
+    }
     pin_pool *pool = new_pool(NULL);
     pin_stream doomed = stream_create();
     stream_hold *hold = stream_hold_back(doomed);
     void *block = new_block(pool, 4 * KIB);
     assert_ok(pin_fence(block, doomed));
-    pthread_t watchdog = start_thread(release_if_destroy_waits, hold);
     stream_destroy(doomed);
-    destroyed = true;
-    void *released = NULL;
-    assert_int_equal(pthread_join(watchdog, &released), 0);
-    if (released != NULL) {
-        assert_ok(pin_free(block));
-        end_pool(pool);
-        skip();
-    }
 
     /* It may well have the same handle, and must not vouch for the old stream's fence. */
     pin_stream heir = stream_create();

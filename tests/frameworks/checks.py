@@ -15,6 +15,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 import pinalloc
 import pinalloc.torch
+from pinalloc.torch import _stand_in
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 RANKS = int(os.environ.get("WORLD_SIZE", "1"))
@@ -103,8 +104,9 @@ def watch_loaders():
 
     def record(iterator):
         batch = original(iterator)
-        received.batches.append(describe(batch))
-        received.owners |= owners(batch)
+        seen = batch.on_host(is_uploaded=True) if type(batch) is _stand_in.Received else batch
+        received.batches.append(describe(seen))
+        received.owners |= owners(seen)
         return batch
 
     with mock.patch.object(_BaseDataLoaderIter, "__next__", record):

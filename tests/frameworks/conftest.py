@@ -9,6 +9,7 @@ import torch
 import pinalloc
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of a GPU
 os.environ["TOKENIZERS_PARALLELISM"] = "false"  # its threads do not survive a fork
 torch.set_num_threads(1)  # as in workers
 pytest.register_assert_rewrite("checks")

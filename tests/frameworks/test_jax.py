@@ -39,7 +39,8 @@ def test_jit_traces_once(options):
         batch = pinalloc.pin_nested(items, **options)
         doubled, mask, positions = step(batch)
         assert lists(doubled) == [(item * 2).tolist() for item in batch]
-        assert (doubled.max_length, doubled.device) == (batch.max_length, "cpu")
+        device = "cpu" if jax.default_backend() == "cpu" else "cuda:0"
+        assert (doubled.max_length, doubled.device) == (batch.max_length, device)
         assert mask.tolist() == batch.mask.tolist() == doubled.mask.tolist()
         assert positions.tolist() == batch.position_ids.tolist()
     assert len(traces) == 1

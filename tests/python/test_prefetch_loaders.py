@@ -201,7 +201,9 @@ def test_bare_tensors_go_straight_from_their_slots(device, is_pool_full, monkeyp
         return on_host(received, is_uploaded)
 
     monkeypatch.setattr(Received, "on_host", noted)
-    monkeypatch.setattr(_upload.Copies, "run", refuse if is_pool_full else run)
+    if is_pool_full:
+        monkeypatch.setattr(_upload.Copies, "run", refuse)
+        monkeypatch.setattr(_upload, "MAX_INLINE_BYTES", 0)
     wrapper = prefetch(DataLoader(range(12), collate_fn=bare_tensors, num_workers=2), device)
     for index, batch in enumerate(list(wrapper)):
         assert describe(batch) == describe(bare_tensors([index]))

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch.utils.data import DataLoader
 
 import pinalloc
 from helpers import keep_busy
-from pinalloc.torch import prefetch
+from pinalloc.torch import _upload, prefetch
 from test_prefetch import Movable
 
 pytestmark = pytest.mark.gpu
@@ -79,6 +80,20 @@ def test_device_memory_is_not_reused_before_the_loops_stream_has_read_it(name):
     assert not held.query()
     held.synchronize()
     assert torch.equal(seen.cpu(), torch.stack(samples()))
+
+
+def test_a_slot_is_not_reused_while_its_upload_is_queued():
+    dataset = [torch.full((SIZE,), float(i)) for i in range(3 * COUNT)]
+    wrapper = prefetch(DataLoader(dataset, num_workers=2), "cuda")
+    batches = []
+    for batch in wrapper:
+        batches.append(batch[0])
+        time.sleep(0.02)  # the workers fill every slot that is free
+        if len(batches) % COUNT == 5:
+            with torch.cuda.stream(_upload._upload_stream(0)):
+                keep_busy()
+    assert torch.equal(torch.stack(batches).cpu(), torch.stack(dataset))
+    assert wrapper.report().upload_seconds > 0
 
 
 def test_a_pinned_source_is_not_staged():

@@ -28,6 +28,9 @@ typedef struct stream_hold stream_hold;
 stream_hold *stream_hold_back(pin_stream stream);
 void stream_release(stream_hold *hold);
 
+/* True under compute-sanitizer, where a held stream can therefore not be destroyed. */
+bool destroying_a_stream_waits(void);
+
 /* As a thread's function: releases after 30 ms. */
 void *stream_release_soon(void *hold);
 

@@ -2,7 +2,9 @@
 #include "support/device.h"
 #include "support/driver.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 const char device_backend[] = "cuda";
@@ -88,6 +90,39 @@ stream_hold *stream_hold_back(pin_stream stream) {
 
 void stream_release(stream_hold *hold) {
     hold->released = 1;
+}
+
+static atomic_bool is_destroyed;
+
+/* Returns the hold if it had to let go. */
+static void *release_unless_destroyed(void *hold) {
+    for (int waited = 0; !is_destroyed; waited++) {
+        usleep(1000);
+        if (waited == 3000) {
+            stream_release(hold);
+            return hold;
+        }
+    }
+    return NULL;
+}
+
+bool destroying_a_stream_waits(void) {
+    pin_stream stream = stream_create();
+    stream_hold *hold = stream_hold_back(stream);
+    is_destroyed = false;
+    pthread_t watchdog;
+    if (pthread_create(&watchdog, NULL, release_unless_destroyed, hold) != 0) {
+        abort();
+    }
+    stream_destroy(stream);
+    is_destroyed = true;
+    void *released = NULL;
+    pthread_join(watchdog, &released);
+    if (released == NULL) {
+        stream_release(hold);
+    }
+    CUDA_OK(cudaDeviceSynchronize());
+    return released != NULL;
 }
 
 void *stream_release_soon(void *hold) {

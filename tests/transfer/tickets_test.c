@@ -84,6 +84,9 @@ TEST(copies_follow_the_streams_earlier_work) {
 }
 
 TEST(a_ticket_returns_at_once_and_outlives_its_stream_and_its_block) {
+    if (destroying_a_stream_waits()) {
+        skip();
+    }
     scene stage = open_scene(NULL, 2 * BYTES);
     pin_stream doomed = stream_create();
     char *block = new_block(stage.pool, BYTES);

@@ -1,7 +1,7 @@
 """One epoch of batches, fetched and uploaded before the loop asks for them.
 
 Batches are fetched on the caller's thread, so random numbers are drawn in the same order in every
-run. One other thread uploads them.
+run. One other thread uploads them, unless they are short and pinned.
 """
 
 from __future__ import annotations
@@ -195,6 +195,8 @@ class Epoch(Iterator[Any]):
         if self._uploader is None:
             return _outcome_of(self._pinned, holder.pop())
         holder[0] = self._uploader.plan(holder[0])
+        if self._uploader.is_short(holder[0]):
+            return _outcome_of(self._uploader.queue, holder.pop().source)
         self._yields_pinned |= any(map(self._is_pinned_array, holder[0].given.values()))
         job = (_upload, self._uploader, holder, self._source.is_collated)
         if self._depth and not holder[0].needs_current_stream:

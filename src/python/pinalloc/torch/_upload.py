@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from pinalloc import _dtypes, _gpus
+from pinalloc import _core, _dtypes, _gpus
 from pinalloc._batch import Batch
-from pinalloc._copies import Copies
+from pinalloc._copies import MAX_INLINE_BYTES, Copies
 from pinalloc._leaves import copied, gpu_index_of, holds_numbers, is_only_memory, tensor_allocator
 from pinalloc._memory import DeviceMemory
 from pinalloc._pool import Pool
@@ -106,7 +106,7 @@ class Plan:
 
 @dataclass(slots=True)
 class Upload:
-    """A batch whose copies have all finished."""
+    """A batch whose copies have all finished, unless it has `events`."""
 
     batch: Any
     size: int = 0
@@ -115,6 +115,7 @@ class Upload:
     left_on_host: list[str] = field(default_factory=list)  # the paths of tensors
     tensors: list[Any] = field(default_factory=list)  # allocated for the upload stream
     objects: list[Any] = field(default_factory=list)  # those with their own record_stream()
+    events: list[Any] = field(default_factory=list)  # before and after copies that are queued
 
 
 class Uploader:
@@ -172,6 +173,27 @@ class Uploader:
         if self._index is not None:
             plan.object_bytes += sum(x.nbytes for part in parts for x in dense_parts(part))
         return gpus
+
+    def is_short(self, plan: Plan) -> bool:
+        """Whether queueing it takes less time than passing the GIL to and from a thread."""
+        if self._index is None or not isinstance(plan.source, Received):
+            return False
+        slots = plan.source.slots
+        return sum(x.size for x in slots) <= MAX_INLINE_BYTES and all(x.pinned for x in slots)
+
+    def queue(self, received: Received) -> Upload:
+        """For a short upload. The copies' fences keep the slots from being reused."""
+        stream, copies = _upload_stream(self._index), _core.CopyList(self._pool._handle, False)
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+        with torch.cuda.stream(stream):
+            gpu = _gpus.find_gpu(self._device)
+            assert gpu is not None
+            tensors = received.new_tensors(tensor_allocator(torch, gpu), copies)
+            events[0].record(stream)
+            with _gpus.ready(gpu, self._pool):
+                copies.start(gpu.stream(), False)
+            events[1].record(stream)
+        return Upload(received.around(tensors), copies.bytes, tensors=tensors, events=events)
 
     def run(self, plan: Plan) -> Upload:
         """Returns when the copies have finished. They wait for no kernel."""
@@ -252,6 +274,10 @@ class Uploader:
         """Keeps the batch's device memory from later uploads while the current stream uses it."""
         if self._index is None:
             return
+        if upload.events:
+            start, end = upload.events
+            end.synchronize()
+            upload.seconds = start.elapsed_time(end) / 1e3
         stream = torch.cuda.current_stream(self._index)
         for tensor in upload.tensors:
             tensor.record_stream(stream)
