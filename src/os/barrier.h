@@ -5,11 +5,11 @@
 
 #include <stdbool.h>
 
-/* Registers the process. Returns false before Linux 4.14 and in some sandboxes. The first call may
- * take milliseconds. */
-bool pin_barrier_enable(void);
+/* False before Linux 4.14 and in some sandboxes. */
+bool pin_barrier_is_available(void);
 
-/* When this returns true, every thread of the process has passed a full barrier. */
+/* When this returns true, every thread of the process has passed a full barrier. The first call
+ * registers the process, which takes 10 to 20 ms, and which most programs never need. */
 bool pin_barrier_all_threads(void);
 
 #endif

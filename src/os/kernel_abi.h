@@ -18,6 +18,7 @@
 #define FUTEX_OP_CMP_EQ 0
 #define FUTEX_OP(op, operand, cmp, against) ((op) << 28 | (cmp) << 24 | (operand) << 12 | (against))
 
+#define MEMBARRIER_CMD_QUERY 0
 #define MEMBARRIER_CMD_PRIVATE_EXPEDITED 8
 #define MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED 16
 

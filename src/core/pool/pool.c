@@ -87,7 +87,7 @@ pin_status pin_pool_create(const char *options, pin_pool **out) {
     pool->placement = placement;
     pool->has_reserve = parsed.reserve > 0;
     pool->has_fallback = parsed.fallback != 0;
-    pool->has_barrier = pin_barrier_enable();
+    pool->has_barrier = pin_barrier_is_available();
     pin_mutex_init(&pool->lock);
     pin_mutex_lock(&pool->lock);
     set_options_locked(pool, parsed);
