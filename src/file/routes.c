@@ -13,6 +13,8 @@
 #include <stdlib.h>
 
 #define MIN_CHUNK (256 * PIN_KIB)
+/* Writes to the page cache take the file's lock in turn, and the threads that wait for it spin. */
+#define MAX_BUFFERED_WRITERS 2
 
 /* Chunks for a job with no second step: a share for each thread, of at most `max_work`. */
 static pin_pipeline plan_without_link(const pin_file_job *job, size_t threads, size_t max_work) {
@@ -126,6 +128,9 @@ void pin_move_with_system_calls(pin_file_request *request, pin_part *parts, size
     pin_file_job job =
         pin_file_job_lay_out(request, parts, count, direct, pin_io_call_cost(direct));
     size_t threads = pin_pool_executor(request->file->pool).threads;
+    if (request->writing && !direct) {
+        threads = pin_min(threads, MAX_BUFFERED_WRITERS);
+    }
     size_t done = 0;
     pin_io io;
     pin_status status = pin_io_start(&io, &job, threads);
