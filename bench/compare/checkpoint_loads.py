@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.metadata
 import mmap
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -49,6 +50,12 @@ def checked_trial(load: Load, settings: Settings, wanted: State) -> Trial:
         seconds, loaded = seconds_of(load)
     check_state(loaded, wanted)
     return Trial(settings, seconds, clock.seconds)
+
+
+def report_pinned(table: str, name: str, report: Report) -> None:
+    if name in OURS and HAS_GPU:
+        peak = Metric.exact(pinalloc.default_pool.stats()["peak_pinned_bytes"] / MIB)
+        report.metric(table, f"{name}, peak pinned MiB", "mib", peak, at_most=PINNED_MIB_TARGET)
 
 
 @dataclass(frozen=True)
@@ -96,12 +103,16 @@ class Checkpoint:
         torch.cuda.empty_cache()
 
     def disk_gbps(self) -> Metric:
-        """Of threads that only read with O_DIRECT, at their best request size."""
+        """Of threads that only read: with O_DIRECT at their best size, or with readahead."""
         size = min(self.path.stat().st_size, DISK_SAMPLE_BYTES)
         reads = [partial(self.read, size, n, os.O_DIRECT) for n in (MIB // 4, MIB, 4 * MIB)]
-        best = min(reads, key=lambda read: seconds_of(read)[0])
-        seconds = time_calls(best, DISK_ROUNDS)[0].seconds
-        return Metric.exact(size / 1e9).over(seconds)
+
+        def seconds(read: Callable[[], None]) -> float:
+            self.evict()
+            return seconds_of(read)[0]
+
+        best = min([*reads, partial(self.read, size)], key=seconds)
+        return Metric.exact(size / 1e9).over(Metric.of([seconds(best) for _ in range(DISK_ROUNDS)]))
 
     def fastest(
         self, name: str, choices: list[Settings], cached: bool, wanted: State, report: Report
@@ -125,7 +136,8 @@ class Checkpoint:
         best = self.fastest(name, LOADERS[name].settings, True, model(self.quick), report)
         return best.settings if best else None
 
-    def measure(self, name: str, settings: Settings, report: Report) -> Rates:
+    def time_cached(self, name: str, settings: Settings, report: Report) -> tuple[Metric, Metric]:
+        """The rates of the first call, and of later ones."""
         wanted = model(self.quick)
         load = LOADERS[name].prepare(self.path, wanted, **settings)
         self.cache()
@@ -134,19 +146,20 @@ class Checkpoint:
         cost = cost_of(load, wanted, ROUNDS, self.cache)[0]
         cached = self.gbps(cost.seconds)
         report.metric(CACHED, label(name, settings), "gbps", cached, cpu_ms=cost.cpu_ms)
+        report_pinned(CACHED, name, report)
+        return first, cached
 
+    def time_uncached(self, name: str, settings: Settings, report: Report) -> Metric:
+        """Needs a new process: a peer may keep the file mapped, and mapped pages stay cached."""
         # Each is timed once, as it takes seconds. The last leaves the file cached for the next.
         choices = [*LOADERS[name].direct_settings, settings]
-        best = self.fastest(name, choices, False, wanted, report)
+        best = self.fastest(name, choices, False, model(self.quick), report)
         assert best is not None
         uncached = self.gbps(Metric.exact(best.seconds))
         row = f"{label(name, best.settings)}, not cached"
         report.metric(UNCACHED, row, "gbps", uncached, cpu_ms=Metric.exact(best.cpu_seconds * 1e3))
-        if name in OURS and HAS_GPU:
-            peak = Metric.exact(pinalloc.default_pool.stats()["peak_pinned_bytes"] / MIB)
-            row = f"{name}, peak pinned MiB"
-            report.metric(CACHED, row, "mib", peak, at_most=PINNED_MIB_TARGET)
-        return Rates(first, cached, uncached)
+        report_pinned(UNCACHED, name, report)
+        return uncached
 
 
 @dataclass(frozen=True)
@@ -169,7 +182,9 @@ def measure_loader(checkpoint: Checkpoint, name: str, report: Report) -> Rates |
         settings = measure_apart(name, partial(checkpoint.screen, name), report)
     if settings is None:
         return None
-    return measure_apart(name, partial(checkpoint.measure, name, settings), report)
+    cached = measure_apart(name, partial(checkpoint.time_cached, name, settings), report)
+    uncached = measure_apart(name, partial(checkpoint.time_uncached, name, settings), report)
+    return Rates(*cached, uncached) if cached and uncached else None
 
 
 def compare(folder: Path, quick: bool, report: Report) -> None:
