@@ -194,9 +194,9 @@ static bool expect_item(const pin_column *column, int64_t index, int16_t **next)
 void step_odd_column(model *state) {
     pin_chunk chunks[ODD_CHUNKS] = {0};
     bool is_table = choose(state, 2) == 0;
-    pin_column column = {sizeof column, chunks, 1 + choose(state, ODD_CHUNKS),
-                         NULL,          NULL,   is_table ? 0 : PIN_INT64};
-    for (size_t i = 0, end = 0; i < column.chunk_count; i++) {
+    const size_t count = 1 + choose(state, ODD_CHUNKS);
+    pin_column column = {sizeof column, chunks, count, NULL, NULL, is_table ? 0 : PIN_INT64};
+    for (size_t i = 0, end = 0; i < count; i++) {
         size_t items = choose(state, 4);
         end += items;
         chunks[i] = choose_odd_chunk(state, items, end);
@@ -225,7 +225,7 @@ void step_odd_column(model *state) {
         assert_memory_equal(view.values, wanted, view.values_bytes);
         pin_batch_free(batch);
     }
-    for (size_t i = 0; i < column.chunk_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         free((void *)chunks[i].values);
         free((void *)chunks[i].offsets);
     }
