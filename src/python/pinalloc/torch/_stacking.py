@@ -30,14 +30,14 @@ def _new_shared(original: Callable[..., Any], size: int, *, device: Any = "cpu")
 
 def _are_alike(samples: Any, form_of: Callable[[Any], Any]) -> bool:
     """Whether they are plain tensors on the host, outside autograd, of one dtype and form."""
-    return all(
+    are_plain = all(
         type(sample) is torch.Tensor
         and sample.is_cpu
         and sample.layout is torch.strided
         and not (sample.requires_grad or sample.is_nested or sample.is_quantized)
-        and (sample.dtype, form_of(sample)) == (samples[0].dtype, form_of(samples[0]))
         for sample in samples
     )
+    return are_plain and len({(sample.dtype, form_of(sample)) for sample in samples}) == 1
 
 
 def _new_result(dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor | None:
