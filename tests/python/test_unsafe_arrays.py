@@ -79,6 +79,25 @@ def file(tmp_path):
         yield opened
 
 
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, WithoutExchangeApi.of])
+def test_each_view_of_one_storage_is_checked(wrap):
+    whole = torch.arange(1000.0)
+    head, tail = wrap(whole[:10]), wrap(whole[990:])
+    whole.untyped_storage().resize_(3999)
+    try:
+        pin_nested([head, head, tail])
+        message = "accepted"
+    except ValueError as error:
+        message = str(error)
+    assert message == "item 2 spans 40 bytes from byte 3960, but its storage has 3999"
+
+
+def test_storages_of_different_sizes_may_start_at_one_address():
+    values = np.arange(10)
+    items = [torch.from_numpy(values[:size]) for size in (2, 10, 5)]
+    assert pin_nested(items).values.tolist() == [0, 1, *range(10), *range(5)]
+
+
 @pytest.mark.parametrize("kind", UNSAFE)
 def test_every_entry_point_refuses(kind, file):
     make, cause = UNSAFE[kind]

@@ -1,7 +1,5 @@
 #include "tensor_reader.hpp"
 
-#include "torch_abi.hpp"
-
 #include <string_view>
 #include <utility>
 
@@ -43,17 +41,6 @@ bool is_true(nb::handle value) {
     return value.ptr() == Py_True;
 }
 
-TensorState state_of(nb::handle tensor, const ArrayType &type, const Dtype *dtype) {
-    if (std::optional<TensorState> state = state_from_abi(tensor.ptr())) {
-        return *state;
-    }
-    bool may_be_complex = dtype == nullptr || dtype->kind == Kind::Complex;
-    return {nb::cast<int64_t>(call(call_unbound(type.untyped_storage, tensor), names().nbytes)),
-            nb::cast<int64_t>(call_unbound(type.storage_offset, tensor)),
-            is_true(call_unbound(type.is_neg, tensor)),
-            may_be_complex && is_true(call(tensor, names().is_conj))};
-}
-
 // For a PyTorch without the exchange API, and for dtypes that DLPack lacks or mistakes.
 void describe_by_methods(nb::handle tensor, const Dtype *dtype, Array &array) {
     if (is_true(nb::getattr(tensor, names().is_cpu))) {
@@ -89,21 +76,29 @@ uint64_t bytes_spanned(const Array &array) {
     return bytes;
 }
 
+uint64_t byte_offset(const Array &array, const TensorState &state) {
+    return static_cast<uint64_t>(state.storage_offset) * static_cast<uint64_t>(array.itemsize);
+}
+
+bool lies_in_storage(const Array &array, const TensorState &state) {
+    auto size = static_cast<uint64_t>(state.storage_bytes);
+    uint64_t offset = byte_offset(array, state);
+    return offset <= size && bytes_spanned(array) <= size - offset;
+}
+
 // A tensor keeps its shape and offset when its storage is freed or shrunk, as sharded training
 // does, and a tensor of 4-bit elements claims more bytes than it has.
 void check_storage(const Array &array, const TensorState &state) {
-    auto size = static_cast<uint64_t>(state.storage_bytes);
-    auto offset =
-        static_cast<uint64_t>(state.storage_offset) * static_cast<uint64_t>(array.itemsize);
+    uint64_t offset = byte_offset(array, state);
     // PyTorch adds the offset even to a null pointer.
     if (array.data == nullptr || reinterpret_cast<uintptr_t>(array.data) == offset) {
         throw BadArray{PyExc_ValueError, "is not empty, but has no storage"};
     }
-    uint64_t bytes = bytes_spanned(array);
-    if (offset > size || bytes > size - offset) {
-        throw BadArray{PyExc_ValueError, "spans " + std::to_string(bytes) + " bytes from byte " +
-                                             std::to_string(offset) + ", but its storage has " +
-                                             std::to_string(size)};
+    if (!lies_in_storage(array, state)) {
+        throw BadArray{PyExc_ValueError, "spans " + std::to_string(bytes_spanned(array)) +
+                                             " bytes from byte " + std::to_string(offset) +
+                                             ", but its storage has " +
+                                             std::to_string(state.storage_bytes)};
     }
 }
 
@@ -144,6 +139,26 @@ const Dtype *TensorReader::describe(nb::handle tensor, const ArrayType &type, Ar
     return dtype;
 }
 
+TensorState TensorReader::state_of(nb::handle tensor, const ArrayType &type, Use use,
+                                   const Array &array) {
+    if (std::optional<TensorState> state = state_from_abi(tensor.ptr())) {
+        return *state;
+    }
+    bool may_be_complex = dtype_ == nullptr || dtype_->kind == Kind::Complex;
+    TensorState state{storage_bytes_, nb::cast<int64_t>(call_unbound(type.storage_offset, tensor)),
+                      is_true(call_unbound(type.is_neg, tensor)),
+                      may_be_complex && is_true(call(tensor, names().is_conj))};
+    // Items are often slices of one tensor. A batch keeps them alive, so the same start means the
+    // same memory, and its size need not be asked for again.
+    uintptr_t start = reinterpret_cast<uintptr_t>(array.data) - byte_offset(array, state);
+    if (use != Use::Pack || start != storage_start_ || !lies_in_storage(array, state)) {
+        nb::object storage = call_unbound(type.untyped_storage, tensor);
+        state.storage_bytes = storage_bytes_ = nb::cast<int64_t>(call(storage, names().nbytes));
+        storage_start_ = start;
+    }
+    return state;
+}
+
 void TensorReader::read(nb::handle tensor, const ArrayType &type, Use use, Array &array) {
     if (type.is_virtual_tensor) {
         throw BadArray{PyExc_TypeError,
@@ -154,7 +169,7 @@ void TensorReader::read(nb::handle tensor, const ArrayType &type, Use use, Array
     if (array.is_empty()) {
         return;
     }
-    TensorState state = state_of(tensor, type, dtype);
+    TensorState state = state_of(tensor, type, use, array);
     check_storage(array, state); // first, because resolving a flag reads the memory
     // PyTorch negates and conjugates by setting a flag, which DLPack does not export.
     if (state.is_neg || state.is_conj) {

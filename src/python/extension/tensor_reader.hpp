@@ -5,6 +5,7 @@
 
 #include "array.hpp"
 #include "array_type.hpp"
+#include "torch_abi.hpp"
 
 #include <vector>
 
@@ -17,9 +18,14 @@ class TensorReader {
   private:
     const Dtype *dtype_of(nb::handle tensor);
     const Dtype *describe(nb::handle tensor, const ArrayType &type, Array &array);
+    TensorState state_of(nb::handle tensor, const ArrayType &type, Use use, const Array &array);
 
-    nb::object torch_dtype_; // of the last tensor
+    // These four are of the last tensor.
+    nb::object torch_dtype_;
     const Dtype *dtype_ = nullptr;
+    uintptr_t storage_start_ = 0;
+    int64_t storage_bytes_ = 0;
+
     std::vector<nb::object> copies_;
 };
 
