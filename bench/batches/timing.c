@@ -5,8 +5,6 @@
 
 #define ROUND_SECONDS 0.04
 #define METRIC_SECONDS 0.25
-/* Long enough for spinning workers to fall asleep, which is when their time is counted. */
-#define SETTLE_SECONDS 0.002
 
 enum {
     MAX_ROUNDS = 15,
@@ -72,11 +70,7 @@ static bool time_sustained(timing *timer, size_t count, size_t bytes) {
 }
 
 static double settled_cpu_seconds(const timing *timer) {
-    if (!timer->counts_cpu) {
-        return 0;
-    }
-    sleep_seconds(SETTLE_SECONDS);
-    return cpu_seconds_now() - timer->waiting_cpu;
+    return timer->counts_cpu ? settled_cpu_seconds_now() - timer->waiting_cpu : 0;
 }
 
 static bool run_round(timing *timer, size_t count) {

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from python_trees import State
 from torch_methods import DEVICE
+from torch_trees import State
 
 Settings = dict[str, Any]
 Load = Callable[[], State]

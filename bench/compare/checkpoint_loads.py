@@ -17,9 +17,10 @@ import pinalloc
 from call_timing import seconds_of, time_calls
 from checkpoint_loaders import LOADERS, OURS, PEERS, Load, Settings
 from processes import is_installed, measure_apart
-from python_trees import State, check_state, cost_of, link_gbps, model
+from python_trees import check_state, cost_of, link_gbps, model
 from report import Metric, Report
 from torch_methods import DEVICE, HAS_GPU, CpuClock, WrongResultError, judged
+from torch_trees import State
 
 MIB = 1 << 20
 LINK_TARGET = 0.7

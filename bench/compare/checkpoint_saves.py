@@ -20,9 +20,10 @@ import pinalloc.torch
 from call_timing import seconds_of
 from pinalloc.safetensors import load_into, save_file
 from processes import measure_apart
-from python_trees import State, check_state, link_gbps, model
+from python_trees import check_state, link_gbps, model
 from report import Metric, Report
 from torch_methods import HAS_GPU, CpuClock, judged
+from torch_trees import State
 
 TABLE = "checkpoints.saves"
 LINK_TARGET = 1.25

@@ -116,6 +116,11 @@ class Comparison:
         alone = self.report.find("cost.cpu", load.name, "one_thread_cpu_per_gb")
         if alone and not paused:
             self.report.metric(table, "the same with threads=1", "cpu_ms", alone.times(1e3))
+        if HAS_PACKAGE:
+            import python_package
+
+            from_python = self._cpu_of(load, python_package.send, best, 1, paused)
+            self.report.metric(table, "pinalloc.pin_nested", "cpu_ms", from_python)
         send = METHODS[best.name](load)
         target = PAUSED_CPU_TARGETS.get(load.name) if paused else CPU_TARGET
         # One thread is seldom the fastest, but leaves no idle threads spinning.

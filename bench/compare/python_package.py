@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 import pinalloc
@@ -14,9 +16,13 @@ NO_ROUNDING = "pinned_max_round_threshold_mb:1"
 GIB = 1 << 30
 
 
+def send_items(items: list[Any]) -> ReadBack:
+    sent = pinalloc.pin_nested(items, device=DEVICE)
+    return lambda: (torch.as_tensor(sent.values), torch.as_tensor(sent.offsets).diff())
+
+
 def send(batch: Batch) -> ReadBack:
-    sent = pinalloc.pin_nested(batch.items, device=DEVICE)
-    return lambda: (sent.values, sent.offsets.diff())
+    return send_items(batch.items)
 
 
 def time_pin_nested(load: Workload, sources: Sources) -> Metric:

@@ -11,6 +11,9 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
+from operator import attrgetter
+from typing import Any
 
 import torch
 
@@ -44,13 +47,15 @@ BATCHES_PER_THREAD = 3
 MAX_ITEMS = 4096
 
 
-def send_with_pinalloc(batches: list[Batch], clock: CpuClock) -> list[tuple[Batch, ReadBack]]:
+def send_with_pinalloc(
+    batches: list[Batch], clock: CpuClock, items_of: Callable[[Batch], Any] = attrgetter("items")
+) -> list[tuple[Batch, ReadBack]]:
     events = [torch.cuda.Event() for _ in range(IN_FLIGHT)] if HAS_GPU else [None]
     sent: deque[tuple[Batch, ReadBack]] = deque(maxlen=IN_FLIGHT)
     for batch, event in zip(batches, itertools.cycle(events)):
         if event is not None and not event.query():
             clock.leave_out(event.synchronize)
-        sent.append((batch, python_package.send(batch)))
+        sent.append((batch, python_package.send_items(items_of(batch))))
         if event is not None:
             event.record()
     return list(sent)
@@ -108,6 +113,21 @@ class Rounds:
             short._batches.append(Batch(items, lengths, int(lengths.sum()), 1))
         return short
 
+    def from_numpy(self) -> Pipeline:
+        """Sends NumPy's views of the same items."""
+        views = {id(batch): [item.numpy() for item in batch.items] for batch in self._batches}
+        return partial(send_with_pinalloc, items_of=lambda batch: views[id(batch)])
+
+    def seconds_in_cat(self) -> Metric:
+        """For each GB that the batches count as, of one cat() for each and nothing else."""
+        samples = []
+        for _ in range(ROUNDS):
+            start = time.perf_counter()
+            for batch in self._batches:
+                torch.cat(batch.items)
+            samples.append((time.perf_counter() - start) / self._gigabytes)
+        return Metric.of(samples)
+
     def run(self, pipeline: Pipeline, rounds: int) -> tuple[list[float], list[float]]:
         """GB/s and CPU ms for each GB, after one round that warms up and is checked."""
         for batch, read_back in pipeline(self._batches, CpuClock()):
@@ -142,8 +162,12 @@ def compare_sustained(load: Workload, sources: Sources, quick: bool, report: Rep
     threads = Threads(load, *best)
     theirs = measure(threads.name, threads)
     ours = measure("pinalloc.pin_nested", send_with_pinalloc)
-    ceiling = Metric.of(rounds.with_one_row_items().run(send_with_pinalloc, ROUNDS)[0])
+    measure("the same, of NumPy arrays", rounds.from_numpy())
+    short = rounds.with_one_row_items()
+    ceiling = Metric.of(short.run(send_with_pinalloc, ROUNDS)[0])
     report.metric(table, "its ceiling, if the bytes cost nothing", "gbps", ceiling)
+    ceiling = Metric.exact(1).over(short.seconds_in_cat())
+    report.metric(table, "the same for a bare cat()", "gbps", ceiling)
     for row, column, baseline, targets in (
         ("times as fast", "speedup", theirs, SPEEDUP_TARGETS),
         ("share of the same job from C", "share", from_c["pin_nested_to_device"], OF_C_TARGETS),

@@ -6,19 +6,30 @@ compare_torch.py runs this with the rest. Without a GPU it copies within the hos
 
 from __future__ import annotations
 
+import itertools
 import random
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import Tensor
 
 import pinalloc
-from call_timing import Cost, time_calls
+from call_timing import Cost, seconds_of, time_calls
 from report import Metric, Report
-from torch_methods import DEVICE, HAS_GPU, WrongResultError, judged
-
-State = dict[str, Tensor]
+from torch_methods import DEVICE, HAS_GPU, WrongResultError, empty_pinned_cache, judged
+from torch_trees import (
+    CORES,
+    Move,
+    State,
+    Ways,
+    download_ways,
+    joined_ways,
+    new_pageable_ways,
+    new_pinned_ways,
+    upload_ways,
+)
 
 UPLOAD_TARGET = 0.7
 DOWNLOAD_TARGET = 0.8
@@ -27,6 +38,8 @@ SMALL_TENSORS_TARGET = 4.0
 LAYERS = 16
 SMALL_TENSORS = 500
 LINK_BYTES = 256 << 20
+SCREENED_LAYERS = 2
+LAYER_TENSORS = 9
 
 
 def model(quick: bool) -> State:
@@ -77,71 +90,96 @@ def link_gbps(quick: bool) -> tuple[Metric, Metric]:
     return Metric.exact(size / 1e9).over(up.seconds), Metric.exact(size / 1e9).over(down.seconds)
 
 
-def move_each(state: State, device: str) -> State:
-    return {name: tensor.to(device, copy=not HAS_GPU) for name, tensor in state.items()}
+def to_device(state: State) -> State:
+    moved: State = pinalloc.to_device(state, DEVICE)
+    return moved
 
 
 def copy_each(out: State, state: State) -> State:
     return {name: out[name].copy_(tensor) for name, tensor in state.items()}
 
 
-def compare_state_dict(quick: bool, report: Report) -> None:
-    on_device = model(quick)
-    gigabytes = Metric.exact(sum(tensor.nbytes for tensor in on_device.values()) / 1e9)
-    print(
-        f"\nA state dict of {len(on_device)} tensors, {gigabytes.median:.2f} GB, GB/s", flush=True
-    )
-    table = "torch.state_dict"
+@dataclass(frozen=True)
+class Comparison:
+    table: str
+    on_device: State
+    screened: int  # how many of the tensors choose PyTorch's fastest way
+    rounds: int
+    report: Report
 
-    def rate(row: str, move: Callable[[], State], rounds: int) -> Metric:
-        cost = cost_of(move, on_device, rounds)[0]
-        gbps = gigabytes.over(cost.seconds)
-        report.metric(table, row, "gbps", gbps, cpu_ms=cost.cpu_ms)
+    def _measure(self, row: str, move: Move, source: State, out: State) -> Metric:
+        def clear() -> None:
+            for tensor in out.values():
+                tensor.zero_()
+
+        torch.set_num_threads(CORES)
+        move(source)  # fills the caches of pinned and device memory
+        cost = cost_of(partial(move, source), self.on_device, self.rounds, clear)[0]
+        size = sum(tensor.nbytes for tensor in source.values())
+        gbps = Metric.exact(size / 1e9).over(cost.seconds)
+        self.report.metric(self.table, row, "gbps", gbps, cpu_ms=cost.cpu_ms)
         return gbps
 
+    def run(
+        self,
+        job: str,
+        source: State,
+        move: Move,
+        ways: Ways,
+        *,
+        out: State | None = None,
+        plain_target: float | None = None,
+    ) -> Metric:
+        """Times PyTorch's fastest way and `move`, whose rate it gives. `out` is what they fill."""
+        sample = dict(itertools.islice(source.items(), self.screened))
+        # The second of two calls counts. A sample is enough for the slow plain loop.
+        seconds = {
+            name: [seconds_of(partial(way, sample))[0] for _ in range(2)][1]
+            for name, way in ways.items()
+        }
+        plain, best = next(iter(ways)), min(ways, key=lambda name: seconds[name])
+        theirs = self._measure(f"{job}: {best}", ways[best], source, out or {})
+        empty_pinned_cache()
+        ours = self._measure(f"{job}: pinalloc", move, source, out or {})
+        size = sum(tensor.nbytes for tensor in sample.values())
+        gain = ours.times(seconds[plain] * 1e9 / size)
+        self.report.metric(self.table, f"{job}, times as fast", "speedup", ours.over(theirs))
+        self.report.metric(self.table, f"{job}, over {plain}", "ratio", gain, judged(plain_target))
+        return ours
+
+
+def compare_state_dict(quick: bool, report: Report) -> None:
+    on_device = model(quick)
+    gigabytes = sum(tensor.nbytes for tensor in on_device.values()) / 1e9
+    print(f"\nA state dict of {len(on_device)} tensors, {gigabytes:.2f} GB, GB/s", flush=True)
+    table = "torch.state_dict"
     link_up, link_down = link_gbps(quick)
     report.metric(table, "the link, up", "gbps", link_up)
     report.metric(table, "the link, down", "gbps", link_down)
+    run = Comparison(table, on_device, 1 + SCREENED_LAYERS * LAYER_TENSORS, 3, report).run
+    on_host = pinalloc.to_host(on_device)
 
-    cost, on_host = cost_of(lambda: move_each(on_device, "cpu"), on_device, 2)
-    theirs = gigabytes.over(cost.seconds)
-    report.metric(table, "new tensors, cpu() on each", "gbps", theirs, cpu_ms=cost.cpu_ms)
-    speedup = rate("new tensors, to_host()", lambda: pinalloc.to_host(on_device), 3).over(theirs)
-    report.metric(
-        table, "new tensors, times as fast", "speedup", speedup, judged(NEW_TENSORS_TARGET)
-    )
-
-    rate("up, cuda() on each", lambda: move_each(on_host, DEVICE), 2)
-    share = rate("up, to_device()", lambda: pinalloc.to_device(on_host, DEVICE), 5).over(link_up)
-    report.metric(table, "up, share of the link", "share", share, judged(UPLOAD_TARGET))
-
-    rate("down, copy_() on each", lambda: copy_each(on_host, on_device), 2)
-    for tensor in on_host.values():
-        tensor.zero_()
-    ours = rate("down, to_host(out=)", lambda: pinalloc.to_host(on_device, out=on_host), 5)
-    share = ours.over(link_down)
+    up = run("up", on_host, to_device, upload_ways())
+    report.metric(table, "up, share of the link", "share", up.over(link_up), judged(UPLOAD_TARGET))
+    ways = download_ways(on_host)
+    down = run("down", on_device, lambda x: pinalloc.to_host(x, out=on_host), ways, out=on_host)
+    share = down.over(link_down)
     report.metric(table, "down, share of the link", "share", share, judged(DOWNLOAD_TARGET))
+    ways = new_pageable_ways()
+    run("new tensors", on_device, pinalloc.to_host, ways, plain_target=NEW_TENSORS_TARGET)
+    run("new pinned", on_device, lambda x: pinalloc.to_host(x, pinned=True), new_pinned_ways())
+    pinalloc.default_pool.trim()
 
 
 def compare_small_tensors(quick: bool, report: Report) -> None:
-    print(f"\n{SMALL_TENSORS} tensors of up to 64 KiB, ms", flush=True)
-    table = "torch.small_tensors"
+    print(f"\n{SMALL_TENSORS} tensors of up to 64 KiB, GB/s", flush=True)
     on_device = small_tensors()
-    on_host = move_each(on_device, "cpu")
-
-    def duration(row: str, move: Callable[[], State]) -> Metric:
-        cost = cost_of(move, on_device, 3 if quick else 31)[0]
-        milliseconds = cost.seconds.times(1e3)
-        report.metric(table, row, "ms", milliseconds, cpu_ms=cost.cpu_ms)
-        return milliseconds
-
-    theirs = duration("up, cuda() on each", lambda: move_each(on_host, DEVICE))
-    ours = duration("up, to_device()", lambda: pinalloc.to_device(on_host, DEVICE))
-    speedup = theirs.over(ours)
-    report.metric(table, "up, times as fast", "speedup", speedup, judged(SMALL_TENSORS_TARGET))
-    theirs = duration("down, cpu() on each", lambda: move_each(on_device, "cpu"))
-    ours = duration("down, to_host()", lambda: pinalloc.to_host(on_device))
-    report.metric(table, "down, times as fast", "speedup", theirs.over(ours))
+    run = Comparison(
+        "torch.small_tensors", on_device, SMALL_TENSORS, 3 if quick else 31, report
+    ).run
+    ways = upload_ways() | joined_ways(DEVICE)
+    run("up", pinalloc.to_host(on_device), to_device, ways, plain_target=SMALL_TENSORS_TARGET)
+    run("down", on_device, pinalloc.to_host, new_pageable_ways() | joined_ways("cpu"))
 
 
 def compare_trees(quick: bool, report: Report) -> None:

@@ -68,8 +68,12 @@ static bool copy_and_wait(const transfer *job, copy_method how, bool upload, cha
     }
 }
 
-/* GB/s. */
-static metric measure(transfer *job, copy_method how, bool upload, size_t bytes, size_t shift) {
+typedef struct copy_cost {
+    metric gbps;
+    metric cpu_per_gb; /* seconds of all threads, with the wait, which the driver's copy hides */
+} copy_cost;
+
+static copy_cost measure(transfer *job, copy_method how, bool upload, size_t bytes, size_t shift) {
     host_buffer *buffer = how == PINNED ? &job->pinned : &job->pageable;
     const device *target = job->run->device;
     size_t copies = clamped(BYTES_PER_METRIC / bytes, MIN_COPIES, MAX_COPIES);
@@ -84,10 +88,11 @@ static metric measure(transfer *job, copy_method how, bool upload, size_t bytes,
     char *memory = job->device_memory + buffer->cursor + (upload ? 0 : shift + how * KIB);
     buffer->cursor += span;
     if (upload && !(target->fill(memory, POISON, span) && target->wait())) {
-        return (metric){0};
+        return (copy_cost){.gbps = {0}};
     }
 
     double rates[MAX_COPIES];
+    double cpu_start = settled_cpu_seconds_now();
     for (size_t i = 0; i < copies; i++) {
         size_t offset = i * bytes % span;
         if (job->after_idle) {
@@ -95,13 +100,15 @@ static metric measure(transfer *job, copy_method how, bool upload, size_t bytes,
         }
         double start = seconds_now();
         if (!copy_and_wait(job, how, upload, memory + offset, host + offset, bytes)) {
-            return (metric){0};
+            return (copy_cost){.gbps = {0}};
         }
         rates[i] = (double)bytes / (seconds_now() - start) / 1e9;
     }
+    double cpu_per_gb = (settled_cpu_seconds_now() - cpu_start) * 1e9 / (double)(copies * bytes);
     readback result = readback_of(job->run, upload ? "an upload" : "a download", memory, span);
-    return readback_matches(&result, 0, host, span) ? metric_of_samples(rates, copies)
-                                                    : (metric){0};
+    return readback_matches(&result, 0, host, span)
+               ? (copy_cost){metric_of_samples(rates, copies), metric_exact(cpu_per_gb)}
+               : (copy_cost){.gbps = {0}};
 }
 
 static void report_direction(transfer *job, bool upload) {
@@ -114,6 +121,8 @@ static void report_direction(transfer *job, bool upload) {
                               {is_gpu ? "staged_speedup" : NULL, "staged gain"},
                               {"speedup", "pinned gain"},
                               {"staged_share", "staged share"},
+                              {"pageable_cpu_per_gb", "pageable CPU s/GB"},
+                              {"staged_cpu_per_gb", "staged CPU s/GB"},
                               {NULL, NULL}};
     report_table(keys[job->after_idle][upload], columns,
                  "transfer %s: one copy and the wait for it%s%s", upload ? "to device" : "to host",
@@ -124,15 +133,17 @@ static void report_direction(transfer *job, bool upload) {
     for (size_t bytes = SMALLEST; bytes <= largest; bytes *= 4, shift += SHIFT_STEP) {
         size_text label = format_size(bytes);
         report_progress("transfer %s", label.text);
-        metric pinned = measure(job, PINNED, upload, bytes, shift);
-        metric pageable = measure(job, PAGEABLE, upload, bytes, shift);
-        metric staged = measure(job, STAGED, upload, bytes, shift);
+        metric pinned = measure(job, PINNED, upload, bytes, shift).gbps;
+        copy_cost pageable = measure(job, PAGEABLE, upload, bytes, shift);
+        copy_cost staged = measure(job, STAGED, upload, bytes, shift);
         bool is_large = bytes >= LARGE && !job->after_idle;
-        report_row(label.text,
-                   (metric[]){pageable, staged, pinned,
-                              metric_at_least(metric_ratio(staged, pageable), is_large ? 4 : 0.9),
-                              metric_ratio(pinned, pageable),
-                              metric_at_least(metric_ratio(staged, pinned), is_large ? 0.75 : 0)});
+        metric gain = metric_ratio(staged.gbps, pageable.gbps);
+        metric share = metric_ratio(staged.gbps, pinned);
+        report_row(label.text, (metric[]){pageable.gbps, staged.gbps, pinned,
+                                          metric_at_least(gain, is_large ? 4 : 0.9),
+                                          metric_ratio(pinned, pageable.gbps),
+                                          metric_at_least(share, is_large ? 0.75 : 0),
+                                          pageable.cpu_per_gb, staged.cpu_per_gb});
     }
 }
 

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <time.h>
 
+#define SETTLE_SECONDS 0.002
+
 static double seconds_on(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -15,6 +17,11 @@ double seconds_now(void) {
 
 double cpu_seconds_now(void) {
     return seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+}
+
+double settled_cpu_seconds_now(void) {
+    sleep_seconds(SETTLE_SECONDS);
+    return cpu_seconds_now();
 }
 
 double thread_cpu_seconds_now(void) {

@@ -8,7 +8,10 @@ double seconds_now(void);
 /* Seconds of CPU time, of all this process's threads. */
 double cpu_seconds_now(void);
 
-/* The same, of the calling thread alone. */
+/* The same, after spinning workers have fallen asleep, which is when their time is counted. */
+double settled_cpu_seconds_now(void);
+
+/* Seconds of CPU time, of the calling thread alone. */
 double thread_cpu_seconds_now(void);
 
 void sleep_seconds(double seconds);
