@@ -2,6 +2,7 @@
 
 #include "base/bits.h"
 #include "os/cgroup.h"
+#include "os/textfile.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
@@ -49,4 +50,11 @@ size_t pin_usable_cores(void) {
                                  ranks > 1 ? pin_min(pin_cgroup_cpuset_size(""), online) : online,
                              .quota = pin_cgroup_core_limit("")};
     return pin_share_of_cores(cores, ranks);
+}
+
+size_t pin_level3_cache_bytes(void) {
+    uint64_t kib = 0;
+    return pin_read_number("/sys/devices/system/cpu/cpu0/cache/index3", "size", &kib)
+               ? (size_t)kib * PIN_KIB
+               : 0;
 }

@@ -1,4 +1,4 @@
-/* The cores that this process may use. */
+/* The cores that this process may use, and their cache. */
 #ifndef PIN_OS_MACHINE_H
 #define PIN_OS_MACHINE_H
 
@@ -20,5 +20,9 @@ typedef struct pin_core_counts {
 
 /* The rule behind pin_usable_cores(). */
 size_t pin_share_of_cores(pin_core_counts cores, size_t ranks);
+
+/* The level 3 cache that one core can fill, which may be one of several in a socket; 0 if unknown.
+ */
+size_t pin_level3_cache_bytes(void);
 
 #endif

@@ -8,11 +8,12 @@
 
 #include <string.h>
 
-/* A larger ring makes an upload no faster. */
+/* With non-temporal stores, a larger ring makes an upload no faster. */
 #define UPLOAD_RING (16 * PIN_MIB)
-/* The device writes slowly to lines that a core still caches. Where the CPU cannot demote them, a
- * ring larger than the cores' own caches doubles a download's speed. */
-#define DOWNLOAD_RING (48 * PIN_MIB)
+/* The device is slow on lines that a core still caches. A ring larger than the cores' own caches
+ * doubles the speed of a download, where the CPU cannot demote lines, and of a cached upload. */
+#define LARGE_RING (48 * PIN_MIB)
+#define MIN_CACHED_RING (32 * PIN_MIB)
 /* Up to this size, waking workers takes longer than they would save. */
 #define MAX_BYTES_WITHOUT_WAKING (512 * PIN_KIB)
 /* Up to these sizes the driver's own staging of one range is quicker than ours. */
@@ -157,6 +158,21 @@ static size_t work_of(const pin_pageable_request *request) {
     return pin_max(host_bytes, request->staged.bytes);
 }
 
+/* The link slows while cores write to memory, but not while they write to a ring that stays in the
+ * level 3 cache. That takes a long job and enough threads to keep the ring full, so that a line has
+ * left its core by the time it is sent, but so few that their own caches cannot hold the ring. */
+static bool suits_cached_upload(const pin_pageable_request *request, size_t threads) {
+    return request->direction == PIN_TO_DEVICE && request->casts == NULL &&
+           request->staged.bytes >= 128 * PIN_MIB && threads >= 12 && threads <= 24 &&
+           request->pool->level3_cache_bytes >= 256 * PIN_MIB;
+}
+
+static void cache_if_large(void *context, size_t ring_bytes) {
+    if (ring_bytes >= MIN_CACHED_RING) {
+        ((copy_job *)context)->copy_lines = pin_copy_lines_cached;
+    }
+}
+
 pin_status pin_move_pageable(const pin_pageable_request *request, pin_submission *submission) {
     size_t bytes = request->staged.bytes;
     bool has_link = submission->backend->ops->kind != PIN_BACKEND_HOST;
@@ -179,17 +195,19 @@ pin_status pin_move_pageable(const pin_pageable_request *request, pin_submission
     size_t done = 0;
     if (has_link) {
         pin_chunks chunks = pin_chunks_of(pin_min(bytes, UPLOAD_RING), executor.threads);
+        bool is_cached = suits_cached_upload(request, executor.threads);
         pin_staging_request staging = {
             .pool = request->pool,
             .submission = submission,
             .direction = request->direction,
             .device = request->staged,
-            .ring_bytes = request->direction == PIN_TO_DEVICE ? UPLOAD_RING : DOWNLOAD_RING,
+            .ring_bytes = request->direction == PIN_TO_HOST || is_cached ? LARGE_RING : UPLOAD_RING,
             .chunk_bytes = (size_t)1 << pin_log2(chunks.large_bytes),
             .alignment = PIN_CACHE_LINE,
             .threads = executor.threads,
             .waits = request->waits,
             .process = copy_chunk,
+            .on_ring = is_cached ? cache_if_large : NULL,
             .context = &job};
         PIN_TRY(pin_staging_run(&staging, &done));
     } else {

@@ -254,6 +254,9 @@ pin_status pin_staging_run(const pin_staging_request *request, size_t *done) {
         return request->submission->used ? pin_submission_abandon(request->submission, status)
                                          : status;
     }
+    if (request->on_ring != NULL) {
+        request->on_ring(request->context, state.ring.bytes);
+    }
     state.waits = request->waits || is_download ||
                   pool->staging_bytes > PIN_MAX_STAGING_BYTES - MIN_SPARE_STAGING;
     pin_copy_queue_start(&state.queue, request->submission, request->direction);

@@ -46,6 +46,7 @@ typedef struct pin_staging_request {
     size_t threads;
     bool waits; /* an upload returns only once its bytes are on the device */
     pin_slot_callback *process;
+    void (*on_ring)(void *context, size_t bytes); /* may be NULL; runs before `process` does */
     void *context;
 } pin_staging_request;
 

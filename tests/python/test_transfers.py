@@ -125,6 +125,15 @@ def test_many_tensors_start_in_parts_and_stay_tied(device, wait):
         pinalloc.to_device(tree[1:], device, wait=wait)
 
 
+def test_a_long_list_of_copies_is_not_split(device, monkeypatch):
+    monkeypatch.setattr("pinalloc._transfer_new.MAX_EARLY_BYTES", 1000)
+    tree = [torch.full((1 if i < 100 else 10,), i) for i in range(350)]
+    sizes = []
+    moved = pinalloc.to_device(tree, device, progress=sizes.append)
+    assert all_same(pinalloc.to_host(moved), tree)
+    assert sum(sizes) == 20800 and sizes[0] <= 800 and 8000 not in sizes
+
+
 class Tagged(torch.Tensor):
     pass
 

@@ -1,4 +1,5 @@
 /* Which memory goes straight to the link and which is staged, and what a capture makes of each. */
+#include "core/pool/pool_state.h"
 #include "support/cuda_check.h"
 #include "transfer/moves.h"
 
@@ -94,6 +95,25 @@ TEST(an_expandable_pool_stages_and_its_blocks_go_direct) {
     free(host);
 }
 
+TEST(a_long_upload_takes_a_larger_ring_only_where_the_cache_holds_it) {
+    const size_t bytes = 128 * MIB + 3;
+    pin_pool *pool = new_pool("threads=12");
+    char *host = malloc(bytes);
+    char *device = device_alloc(bytes);
+    REQUIRE(host != NULL);
+    fill_pattern(host, bytes, 1);
+    pool->level3_cache_bytes = 105 * MIB;
+    end_ticket(new_ticket(pool, PIN_TO_DEVICE, host + 1, device, bytes - 1, NULL));
+    assert_in_range(stats_of(pool).peak_pinned_bytes, 16 * MIB, 32 * MIB);
+    pool->level3_cache_bytes = 300 * MIB;
+    end_ticket(new_ticket(pool, PIN_TO_DEVICE, host, device, bytes, NULL));
+    assert_in_range(stats_of(pool).peak_pinned_bytes, 48 * MIB, 80 * MIB);
+    assert_true(device_has_pattern(device, bytes, 1));
+    end_pool(pool);
+    device_free(device);
+    free(host);
+}
+
 /* The host reads a converted block, so it must first wait for the stream's copy into it. */
 TEST(a_pinned_source_is_converted_after_the_streams_earlier_work) {
     pin_pool *pool = new_pool(NULL);
@@ -174,5 +194,6 @@ TEST_MAIN(RUN(memory_from_cuda_host_alloc_goes_direct),
           RUN(a_range_goes_direct_only_inside_one_registration),
           RUN(a_source_that_is_pinned_in_part_is_read_after_the_streams_earlier_work),
           RUN(an_expandable_pool_stages_and_its_blocks_go_direct),
+          RUN(a_long_upload_takes_a_larger_ring_only_where_the_cache_holds_it),
           RUN(a_pinned_source_is_converted_after_the_streams_earlier_work),
           RUN(a_capture_takes_pinned_ranges_and_survives_refusing_the_rest))

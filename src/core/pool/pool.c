@@ -84,6 +84,7 @@ pin_status pin_pool_create(const char *options, pin_pool **out) {
     pool->backend = backend;
     pool->usable_memory = pin_usable_memory();
     pool->usable_cores = pin_min(pin_usable_cores(), (size_t)CPU_COUNT(&placement.cpus));
+    pool->level3_cache_bytes = pin_level3_cache_bytes();
     pool->placement = placement;
     pool->has_reserve = parsed.reserve > 0;
     pool->has_fallback = parsed.fallback != 0;

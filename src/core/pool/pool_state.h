@@ -27,6 +27,7 @@ struct pin_pool {
     pin_workers *workers;
     uint64_t usable_memory; /* what `fraction` is a share of */
     size_t usable_cores;
+    size_t level3_cache_bytes;
     pin_placement placement;
     pin_segment *expandable; /* the expandable segment, or NULL */
     bool has_reserve;

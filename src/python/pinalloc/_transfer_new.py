@@ -36,6 +36,8 @@ from pinalloc._tree import Tree, is_locked, is_module
 
 # Allocating a small tensor takes as long as copying it, so copies start after each this many.
 TENSORS_AT_ONCE = 100
+# Longer lists are not split, since each would get only a part of the pool's staging.
+MAX_EARLY_BYTES = 64 << 20
 PLAIN_NUMPY = (np.ndarray, np.memmap)
 
 
@@ -132,8 +134,10 @@ class NewLeaves:
         allocate = tensor_allocator(self._torch, None if to_host else gpu)
         new = _core.NewTensors(source, allocate, to_host, self._changes)
         targets: list[Any] = []
+        copies = None
         for start in range(0, len(tensors), TENSORS_AT_ONCE):
-            self._copies.start_early()
+            if copies is None or copies.bytes <= MAX_EARLY_BYTES:
+                self._copies.start_early()
             copies = self._copies.list_for(gpu, is_download=to_host)
             targets += new.add(copies, tensors[start : start + TENSORS_AT_ONCE])
         return targets
