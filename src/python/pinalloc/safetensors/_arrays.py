@@ -16,9 +16,9 @@ from pinalloc.safetensors._format import Entry, shown
 
 def dtype_in(framework: str, entry: Entry) -> Any:
     name = entry.dtype
-    problem = f"{shown(entry.name)} has dtype {entry.code}"
     if framework == "torch":
         return getattr(sys.modules["torch"], name)
+    problem = f"{shown(entry.name)} has dtype {entry.code}"
     if entry.code == "F4":
         raise TypeError(f"{problem}, which only PyTorch can hold")
     if not name.startswith(("bfloat", "float8")):

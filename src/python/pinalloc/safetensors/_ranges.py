@@ -16,7 +16,7 @@ from pinalloc._pool import Pool, pool_for_host
 # The pipeline drains after each step, so steps are as long as a progress bar and Ctrl-C allow.
 STEP_SECONDS = 0.1
 MIN_STEP_BYTES = 32 << 20
-MAX_STEP_BYTES = 1 << 30
+MAX_STEP_BYTES = 4 << 30
 MAX_STEP_RANGES = 1 << 18
 
 
