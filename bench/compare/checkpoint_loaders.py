@@ -123,7 +123,7 @@ PEERS = {
         "instanttensor",
         with_instanttensor,
         [
-            *grid(backend=("MMAP",), concurrency=(8, 16), copy=(True,)),
+            *grid(backend=("MMAP",), concurrency=(4, 6, 8, 12, 16), copy=(True,)),
             *grid(backend=("URING_BUFFERED", "AIO_BUFFERED"), copy=(True,)),
         ],
         grid(backend=("URING", "AIO"), copy=(True,)),

@@ -29,6 +29,7 @@ FIRST_CALL_TARGET = 1.0
 DISK_TARGET = 0.9
 PINNED_MIB_TARGET = 128
 ROUNDS = 5
+FIRST_CALLS = 3
 DISK_ROUNDS = 2
 DISK_SAMPLE_BYTES = 2 << 30
 READ_THREADS = 16
@@ -137,13 +138,18 @@ class Checkpoint:
         best = self.fastest(name, LOADERS[name].settings, True, model(self.quick), report)
         return best.settings if best else None
 
-    def time_cached(self, name: str, settings: Settings, report: Report) -> tuple[Metric, Metric]:
-        """The rates of the first call, and of later ones."""
+    def time_first(self, name: str, settings: Settings, report: Report) -> float:
+        """Needs a new process, and gives seconds."""
         wanted = model(self.quick)
         load = LOADERS[name].prepare(self.path, wanted, **settings)
         self.cache()
-        first = self.gbps(Metric.exact(checked_trial(load, settings, wanted).seconds))
-        report.metric(CACHED, f"{name}, the first call", "gbps", first)
+        return checked_trial(load, settings, wanted).seconds
+
+    def time_cached(self, name: str, settings: Settings, report: Report) -> tuple[float, Metric]:
+        """The seconds of the first call, and the rate of later ones."""
+        first = self.time_first(name, settings, report)
+        wanted = model(self.quick)
+        load = LOADERS[name].prepare(self.path, wanted, **settings)
         cost = cost_of(load, wanted, ROUNDS, self.cache)[0]
         cached = self.gbps(cost.seconds)
         report.metric(CACHED, label(name, settings), "gbps", cached, cpu_ms=cost.cpu_ms)
@@ -184,8 +190,18 @@ def measure_loader(checkpoint: Checkpoint, name: str, report: Report) -> Rates |
     if settings is None:
         return None
     cached = measure_apart(name, partial(checkpoint.time_cached, name, settings), report)
+    if cached is None:
+        return None
+    time_first = partial(checkpoint.time_first, name, settings)
+    again = [
+        measure_apart(name, time_first, report)
+        for _ in range(0 if checkpoint.quick else FIRST_CALLS - 1)
+    ]
+    seconds = [cached[0], *filter(None, again)]
+    first = checkpoint.gbps(Metric.of(seconds) if len(seconds) > 1 else Metric.exact(cached[0]))
+    report.metric(CACHED, f"{name}, the first call", "gbps", first)
     uncached = measure_apart(name, partial(checkpoint.time_uncached, name, settings), report)
-    return Rates(*cached, uncached) if cached and uncached else None
+    return Rates(first, cached[1], uncached) if uncached else None
 
 
 def compare(folder: Path, quick: bool, report: Report) -> None:

@@ -16,13 +16,13 @@ NO_ROUNDING = "pinned_max_round_threshold_mb:1"
 GIB = 1 << 30
 
 
-def send_items(items: list[Any]) -> ReadBack:
-    sent = pinalloc.pin_nested(items, device=DEVICE)
+def send_source(source: Any, indices: Any = None) -> ReadBack:
+    sent = pinalloc.pin_nested(source, indices, device=DEVICE)
     return lambda: (torch.as_tensor(sent.values), torch.as_tensor(sent.offsets).diff())
 
 
 def send(batch: Batch) -> ReadBack:
-    return send_items(batch.items)
+    return send_source(batch.items)
 
 
 def time_pin_nested(load: Workload, sources: Sources) -> Metric:

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
-from operator import attrgetter
-from typing import Any
 
+import numpy as np
 import torch
 
+import pinalloc
 import python_package
 from report import Metric, Report
 from torch_methods import (
@@ -25,6 +25,7 @@ from torch_methods import (
     CatSender,
     CpuClock,
     ReadBack,
+    Send,
     Sources,
     Workload,
     check,
@@ -48,14 +49,14 @@ MAX_ITEMS = 4096
 
 
 def send_with_pinalloc(
-    batches: list[Batch], clock: CpuClock, items_of: Callable[[Batch], Any] = attrgetter("items")
+    batches: list[Batch], clock: CpuClock, send: Send = python_package.send
 ) -> list[tuple[Batch, ReadBack]]:
     events = [torch.cuda.Event() for _ in range(IN_FLIGHT)] if HAS_GPU else [None]
     sent: deque[tuple[Batch, ReadBack]] = deque(maxlen=IN_FLIGHT)
     for batch, event in zip(batches, itertools.cycle(events)):
         if event is not None and not event.query():
             clock.leave_out(event.synchronize)
-        sent.append((batch, python_package.send_items(items_of(batch))))
+        sent.append((batch, send(batch)))
         if event is not None:
             event.record()
     return list(sent)
@@ -113,10 +114,18 @@ class Rounds:
             short._batches.append(Batch(items, lengths, int(lengths.sum()), 1))
         return short
 
-    def from_numpy(self) -> Pipeline:
-        """Sends NumPy's views of the same items."""
-        views = {id(batch): [item.numpy() for item in batch.items] for batch in self._batches}
-        return partial(send_with_pinalloc, items_of=lambda batch: views[id(batch)])
+    def from_columns(self) -> Pipeline:
+        """Picks the same items, of one dimension, by index. The gaps are a column's odd items."""
+        picks = {}
+        for batch in self._batches:
+            values = batch.items[0].new_empty(0).set_(batch.items[0].untyped_storage())
+            starts = torch.tensor([item.storage_offset() for item in batch.items])
+            offsets = torch.stack([starts, starts + batch.lengths], 1).flatten()
+            indices = np.arange(0, len(offsets), 2)
+            picks[id(batch)] = pinalloc.Column(values.numpy(), offsets.numpy()), indices
+        return partial(
+            send_with_pinalloc, send=lambda batch: python_package.send_source(*picks[id(batch)])
+        )
 
     def seconds_in_cat(self) -> Metric:
         """For each GB that the batches count as, of one cat() for each and nothing else."""
@@ -162,7 +171,8 @@ def compare_sustained(load: Workload, sources: Sources, quick: bool, report: Rep
     threads = Threads(load, *best)
     theirs = measure(threads.name, threads)
     ours = measure("pinalloc.pin_nested", send_with_pinalloc)
-    measure("the same, of NumPy arrays", rounds.from_numpy())
+    if load.row_elements == 1:
+        measure("the same, from a Column", rounds.from_columns())
     short = rounds.with_one_row_items()
     ceiling = Metric.of(short.run(send_with_pinalloc, ROUNDS)[0])
     report.metric(table, "its ceiling, if the bytes cost nothing", "gbps", ceiling)
