@@ -45,9 +45,10 @@ def open_source(source: Any, name: str, is_plain_call: bool) -> Stored | Table |
     Without indices, `convert` or `levels`, a sequence of numbers is read as iterating shows it,
     even if it stores a narrower dtype.
     """
-    is_arrow = _arrow.is_dataset_column(source) or _arrow.has_arrow_interface(source)
-    if is_plain_call and is_arrow and _yields_numbers(source):
-        return None
+    if is_plain_call:
+        is_arrow = _arrow.is_dataset_column(source) or _arrow.has_arrow_interface(source)
+        if is_arrow and _yields_numbers(source):
+            return None
     return _columns.stored_in(source, name)
 
 
