@@ -24,6 +24,16 @@ on_each_device = pytest.mark.parametrize("device", DEVICES)
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 
 
+@pytest.fixture(autouse=True)
+def finished_writers(no_leaks):
+    """PyTorch's thread finishes a save's future before it lets go of the staged tensors."""
+    before = set(threading.enumerate())
+    yield
+    for thread in set(threading.enumerate()) - before:
+        if not thread.daemon:
+            thread.join(10)
+
+
 def storage_of(tensor):
     return tensor.untyped_storage().data_ptr()
 
