@@ -21,8 +21,7 @@ typedef struct pin_core_counts {
 /* The rule behind pin_usable_cores(). */
 size_t pin_share_of_cores(pin_core_counts cores, size_t ranks);
 
-/* The level 3 cache that one core can fill, which may be one of several in a socket; 0 if unknown.
- */
+/* The level 3 cache that one core can fill, of which a socket may have several; 0 if unknown. */
 size_t pin_level3_cache_bytes(void);
 
 #endif
