@@ -18,7 +18,9 @@ WHOLE_STEPS = ROOT / "bench/compare/whole_steps.py"
 def test_every_peer_delivers_the_right_bytes(tmp_path):
     path = tmp_path / "report.json"
     commands = "--commands=nested,layouts,cost"
-    run_python(ROOT / "bench/compare/compare_torch.py", commands, "--quick", f"--json={path}")
+    workloads = [f"--workload={name}" for name in ("tokens", "speech", "images")]
+    script = ROOT / "bench/compare/compare_torch.py"
+    run_python(script, commands, *workloads, "--quick", f"--json={path}")
     records = json.loads(path.read_text())
     ratios = {r["table"] for r in records if r.get("column") in ("speedup", "ratio")}
     for form in ("nested", "padded", "transposed", "cpu", "paused_cpu", "sustained"):

@@ -75,7 +75,7 @@ def test_install_is_harmless_on_a_cpu_build(monkeypatch):
         pinalloc.torch.install()
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [pytest.param(1, marks=pytest.mark.gpu), 2])
 def test_the_training_example_gives_the_same_losses_without_pinalloc(ranks):
     def losses(*options):
         launcher = (
